@@ -1,0 +1,30 @@
+"""The errors that a user can fix. The command line prints them without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class NmtError(Exception):
+    """Says what is wrong, where, and what to do."""
+
+
+class ConfigError(NmtError):
+    """A setting is unknown, malformed or at odds with another."""
+
+
+class DataError(NmtError):
+    """A text file is missing, unreadable or misaligned."""
+
+
+class ModelError(NmtError):
+    """A saved model or tokenizer is missing, damaged or unfit for the request."""
+
+
+class RunError(NmtError):
+    """A run cannot start or go on: its folder, its machine or its arithmetic is at fault."""
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """A sentence, with its leading space, that offers the nearest choice; empty if none is near."""
+    nearest = difflib.get_close_matches(word, list(choices), n=1)
+    return f" Did you mean {nearest[0]}?" if nearest else ""

@@ -24,6 +24,14 @@ class RunError(NmtError):
     """A run cannot start or go on: its folder, its machine or its arithmetic is at fault."""
 
 
+class Interrupted(NmtError):
+    """A signal stopped the run, which saved first."""
+
+    def __init__(self, signal: int, step: int) -> None:
+        super().__init__(f"Stopped on request and saved at step {step:,}. The same command resumes.")
+        self.signal = signal
+
+
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """A sentence, with its leading space, that offers the nearest choice; empty if none is near."""
     nearest = difflib.get_close_matches(word, list(choices), n=1)

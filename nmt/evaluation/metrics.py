@@ -37,7 +37,7 @@ class Scores:
     signatures: dict[str, str]  # how each was computed; scores compare only under equal signatures
 
 
-def score(
+def evaluate(
     hypotheses: Sequence[str], references: Sequence[str], language: str | None = None, metrics: Sequence[str] = METRICS
 ) -> Scores:
     """Score each line against its one reference. `language` is the references': de, zh_CN, jpn_Jpan and so on."""
@@ -120,7 +120,9 @@ def _rouge(
     from rouge_score.rouge_scorer import RougeScorer
 
     scorer = RougeScorer(variants, tokenizer=_RougeTokenizer(stem))
-    lines = [scorer.score(reference, hypothesis) for hypothesis, reference in zip(hypotheses, references, strict=True)]
+    lines = [
+        scorer.score(reference, hypothesis) for hypothesis, reference in zip(hypotheses, references, strict=True)
+    ]
     version = importlib.metadata.version("rouge-score")
     settings = f"measure:f1|case:lc|stem:{'porter' if stem else 'no'}|tok:unicode|rouge-score:{version}"
     return {

@@ -8,7 +8,7 @@ import pytest
 from rouge_score.rouge_scorer import RougeScorer
 
 from nmt.errors import ConfigError, DataError
-from nmt.evaluation.metrics import METRICS, score
+from nmt.evaluation.metrics import METRICS, evaluate
 
 ROUGE = ("rouge1", "rouge2", "rougeL")
 # A hypothesis and its reference, which differ in one word or character.
@@ -23,12 +23,12 @@ NEAR_MISSES = {
 
 
 def bleu_tokenizer(text, language):
-    signature = score([text], [text], language, ["bleu"]).signatures["bleu"]
+    signature = evaluate([text], [text], language, ["bleu"]).signatures["bleu"]
     return dict(field.split(":") for field in signature.split("|"))["tok"]
 
 
 def rouge1(hypothesis, reference, language=None):
-    return score([hypothesis], [reference], language, ["rouge1"]).values["rouge1"]
+    return evaluate([hypothesis], [reference], language, ["rouge1"]).values["rouge1"]
 
 
 @pytest.mark.parametrize("language", ["de", "zh"])
@@ -42,7 +42,7 @@ def test_bleu_and_chrf_match_the_sacrebleu_command(language, tmp_path):
         [sys.executable, "-m", "sacrebleu", *options], cwd=tmp_path, check=True, capture_output=True
     )
 
-    scores = score(hypotheses, references, language, ["bleu", "chrf"])
+    scores = evaluate(hypotheses, references, language, ["bleu", "chrf"])
 
     for name, expected in zip(("bleu", "chrf"), json.loads(command.stdout), strict=True):
         assert scores.values[name] == pytest.approx(expected["score"], abs=1e-6)
@@ -56,7 +56,7 @@ def test_rouge_matches_rouge_score_on_english(language):
     scorer = RougeScorer(ROUGE, use_stemmer=True)
     lines = [scorer.score(*pair) for pair in zip(references, hypotheses, strict=True)]
 
-    assert score(hypotheses, references, language, ROUGE).values == pytest.approx(
+    assert evaluate(hypotheses, references, language, ROUGE).values == pytest.approx(
         {name: 100 * statistics.mean(line[name].fmeasure for line in lines) for name in ROUGE}
     )
 
@@ -67,8 +67,8 @@ def test_every_script_gets_full_marks_when_right_and_partial_credit_when_close(l
     hypothesis, reference = NEAR_MISSES[language]
     code = language if named else None
 
-    assert score([reference], [reference], code).values == pytest.approx(dict.fromkeys(METRICS, 100))
-    assert all(30 < value < 100 for value in score([hypothesis], [reference], code).values.values())
+    assert evaluate([reference], [reference], code).values == pytest.approx(dict.fromkeys(METRICS, 100))
+    assert all(30 < value < 100 for value in evaluate([hypothesis], [reference], code).values.values())
 
 
 @pytest.mark.parametrize(
@@ -88,7 +88,7 @@ def test_rouge_counts_whole_words_or_graphemes(hypothesis, reference, expected):
 def test_rouge_does_not_stem_other_languages_as_english():
     assert rouge1("Autos", "Auto", "en") == 100
     assert rouge1("Autos", "Auto", "de") == 0
-    assert "stem:no" in score(["Autos"], ["Auto"], "de").signatures["rougeL"]
+    assert "stem:no" in evaluate(["Autos"], ["Auto"], "de").signatures["rougeL"]
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_bleu_is_taken_on_characters_when_mecab_is_missing(language, monkeypatch
 def test_tokenized_input_draws_no_warning(caplog):
     lines = ["this line looks tokenized ."] * 200
 
-    score(lines, lines, "en", ["bleu", "chrf"])
+    evaluate(lines, lines, "en", ["bleu", "chrf"])
 
     assert not caplog.records
 
@@ -127,7 +127,7 @@ def test_tokenized_input_draws_no_warning(caplog):
 def test_only_the_metrics_asked_for_are_computed(monkeypatch):
     monkeypatch.setitem(sys.modules, "rouge_score.rouge_scorer", None)  # makes its import fail
 
-    scores = score(["a"], ["a"], metrics=["chrf", "bleu"])
+    scores = evaluate(["a"], ["a"], metrics=["chrf", "bleu"])
 
     assert list(scores.values) == list(scores.signatures) == ["chrf", "bleu"]
 
@@ -137,9 +137,9 @@ def test_only_the_metrics_asked_for_are_computed(monkeypatch):
 )
 def test_misaligned_or_empty_input_is_refused(hypotheses, references, message):
     with pytest.raises(DataError, match=message):
-        score(hypotheses, references)
+        evaluate(hypotheses, references)
 
 
 def test_unknown_metric_is_refused_with_the_nearest_name():
     with pytest.raises(ConfigError, match="Did you mean rougeL"):
-        score(["a"], ["a"], metrics=["rougeLsum"])
+        evaluate(["a"], ["a"], metrics=["rougeLsum"])

@@ -1,0 +1,122 @@
+"""The commands that read training text."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+import nmt
+from nmt.cli.output import print_text
+from nmt.config import DEFAULT_VOCAB_SIZE, Task
+from nmt.errors import ConfigError
+
+if TYPE_CHECKING:
+    from nmt.config import Config
+
+Settings = Annotated[
+    list[str] | None,
+    Argument(metavar="[CONFIG] [KEY=VALUE]...", help="A YAML file, then single settings such as train.steps=1000."),
+]
+Init = Annotated[str | None, Option(metavar="MODEL", help="Start from this run's or model's weights.")]
+Output = Annotated[str | None, Option(metavar="DIR", help="The run folder. The same command resumes it.")]
+From = Annotated[str | None, Option("--from", metavar="CODE", help="The source language.")]
+To = Annotated[str | None, Option("--to", metavar="CODE", help="The target language.")]
+
+
+def tokenizer(
+    files: Annotated[list[str], Argument(metavar="FILE...", help="Text in all the languages to come.")],
+    output: Annotated[str, Option(metavar="DIR", help="A new folder.")],
+    vocab_size: Annotated[int, Option(min=1, metavar="N", help="Subwords and tags.")] = DEFAULT_VOCAB_SIZE,
+    languages: Annotated[str | None, Option(metavar="en,de", help="Default: the files' extensions.")] = None,
+) -> None:
+    """Build a lossless subword tokenizer with language tags.
+
+    Example: nmt tokenizer train.en train.de --output tokenizer
+    """
+    codes = [code.strip() for code in languages.split(",")] if languages else None
+    nmt.build_tokenizer(files, output, vocab_size=vocab_size, languages=codes)
+
+
+def pretrain(
+    settings: Settings = None,
+    text: Annotated[list[str] | None, Option(metavar="FILE", help="Monolingual text; may be repeated.")] = None,
+    dev_text: Annotated[list[str] | None, Option(metavar="FILE", help="Text to validate on; may be repeated.")] = None,
+    language: Annotated[str | None, Option(metavar="CODE", help="Of all the text. Default: the extensions.")] = None,
+    init: Init = None,
+    output: Output = None,
+) -> None:
+    """Pretrain a model by denoising text.
+
+    Example: nmt pretrain --text mono.en --text mono.de --output runs/pretrained train.minutes=30
+    """
+    train, dev = ([{"text": file} for file in files or []] for files in (text, dev_text))
+    config = _config(settings, init, output, train, dev, {"language": language})
+    nmt.pretrain(config)
+
+
+def finetune(
+    settings: Settings = None,
+    source: Annotated[list[str] | None, Option(metavar="FILE", help="Inputs; may be repeated.")] = None,
+    target: Annotated[list[str] | None, Option(metavar="FILE", help="Their outputs, line by line.")] = None,
+    dev_source: Annotated[list[str] | None, Option(metavar="FILE", help="Inputs to validate on.")] = None,
+    dev_target: Annotated[list[str] | None, Option(metavar="FILE", help="Their references.")] = None,
+    source_language: From = None,
+    target_language: To = None,
+    task: Annotated[Task | None, Option(help="Needed when both sides are in one language.")] = None,
+    init: Init = None,
+    output: Output = None,
+) -> None:
+    """Train a model on pairs of lines: translation, summarization or paraphrase.
+
+    Example: nmt finetune --source train.en --target train.de --init runs/pretrained --output runs/en-de
+    """
+    train, dev = _pairs("--", source or [], target or []), _pairs("--dev-", dev_source or [], dev_target or [])
+    shared = {"source_language": source_language, "target_language": target_language, "task": task}
+    config = _config(settings, init, output, train, dev, shared)
+    nmt.finetune(config)
+
+
+def inspect(
+    settings: Settings = None,
+    examples: Annotated[int, Option(min=1, max=1000, metavar="N", help="Examples to show per corpus.")] = 3,
+) -> None:
+    """Show a run's corpora, its memory needs and examples as the model will see them.
+
+    Example: nmt inspect configs/translate.yaml
+    """
+    config = _config(settings, None, None, [], [], {})
+    print_text(nmt.inspect(config, examples=examples))
+
+
+def _pairs(prefix: str, sources: list[str], targets: list[str]) -> list[dict[str, str]]:
+    if len(sources) != len(targets):
+        raise ConfigError(
+            f"Each {prefix}source needs one {prefix}target, but there are {len(sources)} and {len(targets)}."
+        )
+    return [{"source": source, "target": target} for source, target in zip(sources, targets, strict=True)]
+
+
+def _config(
+    settings: list[str] | None,
+    init: str | None,
+    output: str | None,
+    train: list[dict[str, str]],
+    dev: list[dict[str, str]],
+    shared: Mapping[str, str | None],
+) -> "Config":
+    """Options override the config file, and `key=value` overrides both. Reading it all needs no torch."""
+    from nmt.settings import load_config
+
+    file, overrides = None, settings or []
+    if overrides and "=" not in overrides[0]:
+        file, *overrides = overrides
+    described = _given(shared)
+    if described and not (train or dev):
+        raise ConfigError(f"An option sets {next(iter(described))}, but no option names a file for it to describe.")
+    data = {"train": [corpus | described for corpus in train], "dev": [corpus | described for corpus in dev]}
+    options = {"output": output, "model": _given({"init": init}), "data": _given(data)}
+    return load_config(file, _given(options), overrides=overrides)
+
+
+def _given(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value}

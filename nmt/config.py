@@ -1,0 +1,167 @@
+"""Every setting, its unit and its default. A default of None is chosen for the run and saved with it."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal
+
+from nmt.errors import ConfigError
+
+Task = Literal["denoise", "translate", "summarize", "paraphrase"]
+Device = Literal["auto", "cpu", "cuda"]
+Precision = Literal["auto", "bf16", "fp16", "fp32"]
+
+MIN_LENGTH = 4  # two subwords beside `</s>` and the language tag
+DEFAULT_VOCAB_SIZE = 8000
+
+
+def _require_range(section: object, prefix: str, names: str, low: float, high: float = math.inf) -> None:
+    """Refuses any of the named settings that is given and lies outside [low, high)."""
+    for name in names.split():
+        value = getattr(section, name)
+        if value is not None and not low <= value < high:
+            wanted = f"at least {low}" + (f" and below {high}" if high < math.inf else "")
+            raise ConfigError(f"{prefix}{name} must be {wanted}, got {value}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TokenizerConfig:
+    path: str | None = None  # a folder from `nmt tokenizer`; left out, one is built from the training text
+    vocab_size: int | None = None  # of the tokenizer to build, tags included; default 8,000
+
+    def __post_init__(self) -> None:
+        _require_range(self, "tokenizer.", "vocab_size", 1, 2**31)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelConfig:
+    init: str | None = None  # a run, model or checkpoint folder to start from; it brings its shape and tokenizer
+    architecture: Literal["mbart", "bart"] | None = None  # norm before (default) or after each block
+    preset: Literal["tiny", "small", "base", "large"] | None = None  # default: tiny on a CPU, small on a GPU
+    d_model: int | None = None  # this and the next five override the preset
+    heads: int | None = None
+    ffn_dim: int | None = None
+    encoder_layers: int | None = None
+    decoder_layers: int | None = None
+    positions: int | None = None  # rows of the position table, the ceiling for data.max_length; default 1,024
+    dropout: float = 0.1  # on embeddings and on each block's output
+
+    def __post_init__(self) -> None:
+        _require_range(self, "model.", "d_model heads ffn_dim encoder_layers decoder_layers", 1)
+        _require_range(self, "model.", "positions", MIN_LENGTH)
+        _require_range(self, "model.", "dropout", 0, 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CorpusConfig:
+    text: str | None = None  # monolingual text, one example per line
+    language: str | None = None  # of `text`; default: its extension
+    source: str | None = None  # with `target`, two line-aligned files
+    target: str | None = None
+    source_language: str | None = None  # default: the extensions
+    target_language: str | None = None
+    task: Task | None = None  # a same-language pair of two files must state it
+    noise: bool | None = None  # mask the source; default: only for `denoise`
+
+    def __post_init__(self) -> None:
+        monolingual = self.text and not (self.source or self.target or self.source_language or self.target_language)
+        parallel = self.source and self.target and not (self.text or self.language)
+        if not (monolingual or parallel):
+            given = ", ".join(f"{name}: {value}" for name, value in vars(self).items() if value is not None)
+            raise ConfigError(
+                f"The corpus {{{given}}} needs either `text` (and perhaps `language`), "
+                "or both `source` and `target` (and perhaps `source_language` and `target_language`)."
+            )
+
+    @property
+    def files(self) -> tuple[str, str]:
+        """The source's file and the target's; monolingual text is both."""
+        return str(self.source or self.text), str(self.target or self.text)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataConfig:
+    train: list[CorpusConfig] = field(default_factory=list)
+    dev: list[CorpusConfig] = field(default_factory=list)
+    max_length: int | None = None  # subwords per side, special tokens included; default: what the data needs
+    temperature: float | None = None  # corpora are sampled by size^(1/T); default 1, in pretraining 1.43
+    cache: str | None = None  # folder for tokenized text; default $XDG_CACHE_HOME/nmt or ~/.cache/nmt
+
+    def __post_init__(self) -> None:
+        _require_range(self, "data.", "max_length", MIN_LENGTH)
+        _require_range(self, "data.", "temperature", 0.1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class NoiseConfig:
+    mask_ratio: float = 0.35  # share of words hidden, as in mBART
+    mean_span_words: float = 3.5  # mean of the Poisson distribution of span lengths
+
+    def __post_init__(self) -> None:
+        _require_range(self, "noise.", "mask_ratio", 0, 1)
+        _require_range(self, "noise.", "mean_span_words", 1, 100)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainConfig:
+    steps: int | None = None  # optimizer updates; the first budget to be spent ends the run
+    epochs: float | None = None  # one is as many examples as all corpora hold; with no budget given, 20
+    minutes: float | None = None  # wall time of the loop, validation and saving included
+    batch_tokens: int | None = None  # target tokens per update, over all processes; default 2,048 (GPU: 8,192)
+    batch_examples: int | None = None  # examples per update, in place of batch_tokens
+    micro_batch_tokens: int | None = None  # per process, pass and side; affects memory only; default: what fits
+    precision: Precision = "auto"  # auto: bf16 where the hardware has it, else fp16 on a GPU and fp32 on a CPU
+    recompute: bool = False  # activation checkpointing: far less memory for a third more arithmetic
+    optimizer: Literal["muon", "adamw"] | None = None  # default muon, which leaves embeddings and vectors to AdamW
+    lr: float | None = None  # peak learning rate; default: by optimizer and model width
+    weight_decay: float = 0.1  # on the layers' matrices only
+    warmup_steps: int | None = None  # default: a tenth of the budget, at most 4,000 updates
+    schedule: Literal["linear", "cosine", "inverse_sqrt", "wsd", "plateau", "constant"] | None = None  # default linear
+    label_smoothing: float | None = None  # default 0.1, in pretraining 0
+    clip_norm: float = 1.0  # limit on the gradient's global norm; 0 turns clipping off
+    reset_optimizer: bool = True  # false: model.init also brings its optimizer, schedule and step
+    log_every: int = 10  # updates per row of metrics.jsonl
+    validate_every: int | None = None  # updates; default: each quarter of the budget, at most 2,000 updates apart
+    select_by: Literal["loss", "bleu", "chrf", "rouge1", "rouge2", "rougeL"] | None = None  # default: by task
+    patience: int | None = None  # stop after this many validations without a new best; default: never
+    save_every: int | None = None  # updates between checkpoints; each validation also makes one
+    save_minutes: float = 15.0  # longest time between checkpoints
+    keep: int = 2  # newest checkpoints kept, beside the best
+
+    def __post_init__(self) -> None:
+        _require_range(self, "train.", "steps batch_tokens batch_examples micro_batch_tokens", 1)
+        _require_range(self, "train.", "log_every validate_every patience save_every keep", 1)
+        _require_range(self, "train.", "epochs minutes save_minutes", 1e-6)
+        _require_range(self, "train.", "lr weight_decay warmup_steps clip_norm", 0)
+        _require_range(self, "train.", "label_smoothing", 0, 1)
+        if self.batch_tokens and self.batch_examples:
+            raise ConfigError("train.batch_tokens and train.batch_examples both size the update; set only one.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    output: str | None = None  # the run folder; default runs/pretrain or runs/finetune
+    seed: int = 1
+    device: Device = "auto"  # auto: the GPU if there is one
+    tokenizer: TokenizerConfig = field(default_factory=TokenizerConfig)
+    model: ModelConfig = field(default_factory=ModelConfig)
+    data: DataConfig = field(default_factory=DataConfig)
+    noise: NoiseConfig = field(default_factory=NoiseConfig)
+    train: TrainConfig = field(default_factory=TrainConfig)
+
+    def __post_init__(self) -> None:
+        _require_range(self, "", "seed", 0, 2**63)
+        if not self.train.reset_optimizer and not self.model.init:
+            raise ConfigError("train.reset_optimizer: false carries an earlier run over; name that run in model.init.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchConfig:
+    """How outputs are chosen. It is saved with a model, as transformers' generation config."""
+
+    beam: int = 4  # 1 is greedy search
+    max_length: int = 128  # of an output, in subwords, the start token and `</s>` included
+    length_penalty: float = 1.0  # a finished output scores its log-probability / length^penalty
+
+    def __post_init__(self) -> None:
+        _require_range(self, "", "beam", 1, 257)
+        _require_range(self, "", "max_length", 2)

@@ -1,0 +1,103 @@
+"""Works out each corpus's languages, its task and whether it is masked, and refuses to guess."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import cast
+
+from nmt.config import CorpusConfig, DataConfig, Task
+from nmt.data.text import existing_file
+from nmt.errors import ConfigError
+from nmt.settings import with_defaults
+from nmt.tokenizer.languages import UNNAMED, Direction, checked_language, language_of
+
+
+def direction_of(corpus: CorpusConfig) -> Direction:
+    """Of a corpus that `resolve_corpora` has completed."""
+    source, target = corpus.source_language or corpus.language, corpus.target_language or corpus.language
+    return Direction(str(source), str(target), cast(Task, corpus.task))
+
+
+def directions_of(corpora: Sequence[CorpusConfig]) -> list[Direction]:
+    """Without repeats, and denoising last: beside another task it is only a helper."""
+    return sorted(dict.fromkeys(map(direction_of, corpora)), key=lambda direction: direction.task == "denoise")
+
+
+def languages_of(corpora: Sequence[CorpusConfig]) -> list[str]:
+    return list(dict.fromkeys(code for d in map(direction_of, corpora) for code in (d.source, d.target)))
+
+
+def is_monolingual(corpus: CorpusConfig) -> bool:
+    source, target = corpus.files
+    return Path(source).resolve() == Path(target).resolve()
+
+
+def resolve_corpora(data: DataConfig, model_languages: Sequence[str]) -> DataConfig:
+    """Fills in every corpus. A dev set takes what it leaves unsaid from the one trained direction that fits it."""
+    if not data.train:
+        raise ConfigError(
+            "There is no training data. Give --text FILE to pretrain, --source FILE --target FILE to fine-tune, "
+            "or data.train in a config file."
+        )
+    train = [_resolve(corpus, model_languages, []) for corpus in data.train]
+    trained = directions_of(train)
+    for direction in trained:
+        if direction.task == "summarize" and replace(direction, task="paraphrase") in trained:
+            raise ConfigError(
+                f"{direction.source} is both summarized and paraphrased, and the model could not tell which is wanted. "
+                f"Give one of them a target language of its own, such as {direction.target}_summary."
+            )
+    dev = [_resolve(corpus, model_languages, trained) for corpus in data.dev]
+    known = [*model_languages, *languages_of(train)]
+    for corpus in dev:
+        if unknown := [code for code in languages_of([corpus]) if code not in known]:
+            raise ConfigError(f"The dev set {corpus.files[0]} is in {unknown[0]}, which no training corpus is in.")
+    return replace(data, train=train, dev=dev)
+
+
+def _resolve(corpus: CorpusConfig, model_languages: Sequence[str], trained: Sequence[Direction]) -> CorpusConfig:
+    stated = corpus.source_language or corpus.language, corpus.target_language or corpus.language
+    source, target = (
+        checked_language(code) if code else language_of(existing_file(path))
+        for code, path in zip(stated, corpus.files, strict=True)
+    )
+    task = corpus.task or ("denoise" if is_monolingual(corpus) else None)
+    fitting = [
+        d for d in trained if source in (None, d.source) and target in (None, d.target) and task in (None, d.task)
+    ]
+    fitting = [d for d in fitting if d.task != "denoise"] or fitting
+    if len(fitting) == 1:
+        source, target, task = fitting[0].source, fitting[0].target, fitting[0].task
+    source = source or _only_language(corpus, corpus.files[0], model_languages)
+    target = target or _only_language(corpus, corpus.files[1], model_languages)
+    task = _checked_task(corpus, task, source, target)
+    corpus = with_defaults(corpus, task=task, noise=task == "denoise")
+    if corpus.text:
+        return replace(corpus, language=source)
+    return replace(corpus, source_language=source, target_language=target)
+
+
+def _only_language(corpus: CorpusConfig, path: str, model_languages: Sequence[str]) -> str:
+    if len(model_languages) > 1:
+        setting = "`language` (--language)" if corpus.text else "`source_language` and `target_language` (--from, --to)"
+        raise ConfigError(
+            f"The extension of {path} names no language, and the model has several ({', '.join(model_languages)}). "
+            f"State {setting}."
+        )
+    return model_languages[0] if model_languages else UNNAMED
+
+
+def _checked_task(corpus: CorpusConfig, task: Task | None, source: str, target: str) -> Task:
+    if corpus.text and (task != "denoise" or corpus.noise is False):
+        raise ConfigError(
+            f"{corpus.text} is monolingual, so it can only be denoised. Other tasks need a pair of files."
+        )
+    if is_monolingual(corpus) and source != target:
+        raise ConfigError(f"{corpus.files[0]} is given as both {source} and {target}. Name the other side's file.")
+    if task is None and source == target:
+        raise ConfigError(
+            f"{' and '.join(corpus.files)} are both in language {source}, so their task must be stated (--task, or "
+            "`task` in the corpus): summarize or paraphrase, which leave the source as it is, or denoise, which "
+            "masks it. For translation, name the two languages with --from and --to."
+        )
+    return task or "translate"

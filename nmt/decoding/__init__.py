@@ -1,0 +1,1 @@
+"""From input lines to output lines: the cache, the search, and batching of requests."""

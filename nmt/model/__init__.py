@@ -1,0 +1,1 @@
+"""The transformer, its loss, its factory and its folder."""

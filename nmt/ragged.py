@@ -1,0 +1,56 @@
+"""Sequences of unequal length in one flat array: how token ids travel from the store to the model."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+
+
+def starts_of(lengths: Ints) -> Ints:
+    return np.cumsum(lengths) - lengths
+
+
+def positions_of(lengths: Ints) -> Ints:
+    """Each element's position in its own sequence: lengths [2, 3] give [0, 1, 0, 1, 2]."""
+    return np.arange(lengths.sum()) - np.repeat(starts_of(lengths), lengths)
+
+
+@dataclass(frozen=True)
+class Ragged:
+    ids: Ints
+    lengths: Ints
+
+    @classmethod
+    def from_lists(cls, sequences: Sequence[Sequence[int]]) -> "Ragged":
+        lengths = np.fromiter(map(len, sequences), np.int64, len(sequences))
+        return cls(np.fromiter(itertools.chain.from_iterable(sequences), np.int64, lengths.sum()), lengths)
+
+    @classmethod
+    def from_spans(cls, ids: NDArray[Any], starts: Ints, lengths: Ints) -> "Ragged":
+        return cls(ids[np.repeat(starts, lengths) + positions_of(lengths)].astype(np.int64), lengths)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Ragged"]) -> "Ragged":
+        return cls(np.concatenate([part.ids for part in parts]), np.concatenate([part.lengths for part in parts]))
+
+    def take(self, indices: Ints) -> "Ragged":
+        return Ragged.from_spans(self.ids, starts_of(self.lengths)[indices], self.lengths[indices])
+
+    def framed(self, before: Sequence[int] = (), after: Sequence[int] = ()) -> "Ragged":
+        """Every sequence with the same tokens put around it."""
+        frame = np.array([*before, *after], np.int64)
+        starts = starts_of(self.lengths)
+        places = np.stack([starts] * len(before) + [starts + self.lengths] * len(after), axis=1)
+        return Ragged(np.insert(self.ids, places.ravel(), np.tile(frame, len(self))), self.lengths + len(frame))
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def __iter__(self) -> Iterator[list[int]]:
+        for start, length in zip(starts_of(self.lengths), self.lengths, strict=True):
+            yield self.ids[start : start + length].tolist()

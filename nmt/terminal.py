@@ -1,0 +1,43 @@
+"""Logs and progress bars, all on standard error."""
+
+import logging
+import re
+import sys
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def printable(text: str) -> str:
+    """Spells out control characters, so that users' text cannot drive the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: f"\\x{ord(match[0]):02x}", text)
+
+
+class _ConsoleHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        console.print(printable(record.getMessage()), style="yellow" if record.levelno >= logging.WARNING else None)
+
+
+def show_logs(*, quiet: bool = False) -> None:
+    """Sends nmt's log to the terminal, unless the calling program has set up logging of its own."""
+    log = logging.getLogger("nmt")
+    log.setLevel(logging.ERROR if quiet else logging.INFO)
+    if not log.hasHandlers():
+        log.addHandler(_ConsoleHandler())
+
+
+def progress_bar(*, show: bool = True) -> Progress:
+    """A bar that disappears when done, and is drawn only at a terminal."""
+    return Progress(
+        BarColumn(bar_width=24),
+        TaskProgressColumn(),
+        TimeRemainingColumn(),
+        TextColumn("{task.description}", markup=False),
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        refresh_per_second=2,
+        disable=not (show and sys.stderr.isatty()),
+    )

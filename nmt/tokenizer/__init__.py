@@ -1,0 +1,1 @@
+"""Subwords, language tags and the token layout."""

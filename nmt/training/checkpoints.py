@@ -1,0 +1,130 @@
+"""Checkpoints: model folders that also hold the optimizer and the run's state."""
+
+import logging
+import re
+import shutil
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError
+
+from nmt.config import Config
+from nmt.data.sampling import Cursor
+from nmt.errors import ModelError, RunError
+from nmt.files import PARTIAL, file_hash, read_json, read_versioned, remove, staged, write_versioned
+from nmt.settings import load_config
+from nmt.tokenizer.wrapper import MANIFEST
+from nmt.training.state import State
+
+log = logging.getLogger(__name__)
+
+OPTIMIZER, RECORD = "optimizer.pt", "checkpoint.json"
+
+
+@dataclass(frozen=True)
+class Identity:
+    """What a run was started on. Files are known by their content, so they may move."""
+
+    weights: str | None  # the hash of model.init's weights
+    languages: list[str]  # those that the tokenizer had before the run added any
+    train: list[list[str]]  # for each corpus: its two hashes, and its direction
+    dev: list[list[str]]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    folder: Path
+    config: Config
+    identity: Identity
+    state: State
+
+    @classmethod
+    def read(cls, folder: Path) -> "Checkpoint":
+        record = read_versioned(folder / RECORD)
+        state = State(**record["state"] | {"cursor": Cursor(**record["state"]["cursor"])})
+        return cls(folder, load_config(record["config"]), Identity(**record["identity"]), state)
+
+
+def damage_in(folder: Path) -> str | None:
+    try:
+        hashes = read_json(folder / RECORD)["sha256"]
+    except (ModelError, KeyError):
+        return RECORD
+    return next(
+        (name for name, h in hashes.items() if not (folder / name).is_file() or file_hash(folder / name) != h), None
+    )
+
+
+class Checkpoints:
+    """The checkpoints of one run folder."""
+
+    def __init__(self, run: Path) -> None:
+        self.folder, self._model = run / "checkpoints", run / "model"
+        self._published: int | None = None
+
+    def path(self, step: int) -> Path:
+        return self.folder / f"step-{step:08}"
+
+    def steps(self) -> list[int]:
+        names = (re.fullmatch(r"step-(\d{8,})", path.name) for path in self.folder.glob("step-*"))
+        return sorted(int(name[1]) for name in names if name)
+
+    def newest_intact(self) -> Checkpoint | None:
+        steps = self.steps()
+        for step in reversed(steps):
+            if not (damaged := damage_in(self.path(step))):
+                return Checkpoint.read(self.path(step))
+            log.warning(f"Passing over {self.path(step)}: its {damaged} is damaged.")
+        if steps:
+            raise RunError(
+                f"Every checkpoint in {self.folder} is damaged. Restore one, or choose another output folder."
+            )
+        return None
+
+    def set_aside_after(self, step: int) -> None:
+        """Renames the damaged checkpoints that a resumed run is about to write anew."""
+        for later in (self.path(later) for later in self.steps() if later > step):
+            remove(later.with_suffix(".damaged"))
+            later.rename(later.with_suffix(".damaged"))
+
+    def save(self, config: Config, identity: Identity, state: State, write_tensors: Callable[[Path], None]) -> None:
+        """A step that is saved already has the same tensors, so only its record is replaced."""
+        folder = self.path(state.step)
+        record: dict[str, Any] = {"config": asdict(config), "identity": asdict(identity), "state": asdict(state)}
+        try:
+            if folder.exists():
+                write_versioned(folder / RECORD, read_versioned(folder / RECORD) | record)
+                return
+            self.folder.mkdir(exist_ok=True)
+            with staged(folder) as aside:
+                aside.mkdir()
+                write_tensors(aside)
+                hashes = {path.name: file_hash(path) for path in sorted(aside.iterdir())}
+                write_versioned(aside / RECORD, record | {"sha256": hashes})
+        except (OSError, RuntimeError, SafetensorError) as error:  # torch reports a failed write as a RuntimeError
+            raise RunError(
+                f"Cannot save {folder}: {error.__context__ or error}. {self.last_good()} "
+                "Free some space, and run the same command again."
+            ) from None
+
+    def last_good(self) -> str:
+        steps = self.steps()
+        return f"The last good checkpoint is {self.path(steps[-1])}." if steps else "No checkpoint was saved yet."
+
+    def publish(self, step: int) -> None:
+        """Makes `model/` that of a checkpoint. Each file is replaced whole, and the one that marks a model comes last."""
+        if step == self._published or damage_in(self.path(step)):
+            return
+        self._published = step
+        files = [path for path in self.path(step).glob("[!.]*") if path.name not in (OPTIMIZER, RECORD)]
+        self._model.mkdir(exist_ok=True)
+        for path in sorted(files, key=lambda path: path.name == MANIFEST):
+            with staged(self._model / path.name) as aside:
+                shutil.copyfile(path, aside)
+
+    def prune(self, keep: int, best: int | None) -> None:
+        for step in self.steps()[:-keep]:
+            if step != best:  # renamed first, so that a kill cannot leave half a checkpoint under a whole one's name
+                remove(self.path(step).rename(self.folder / f".{step}{PARTIAL}"))

@@ -1,0 +1,92 @@
+"""One optimizer update: passes over micro-batches, one exchange of gradients, clipping, the step."""
+
+import math
+from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
+
+from nmt.config import TrainConfig
+from nmt.data.examples import Examples
+from nmt.devices import DTYPES
+from nmt.model.batch import Batch
+from nmt.model.transformer import Transformer
+from nmt.ragged import Ragged
+from nmt.training.cluster import Cluster
+from nmt.training.optimizer import create_optimizers
+
+_PLACEHOLDER = Examples(*[Ragged.from_lists([[0, 0]])] * 3)
+
+
+def to_batch(examples: Examples, model: Transformer) -> Batch:
+    return Batch.build(examples.source, examples.target, examples.labels, model.shape.heads, model.device)
+
+
+class Learner:
+    def __init__(self, model: Transformer, config: TrainConfig, cluster: Cluster) -> None:
+        self.model, self._config, self._cluster = model, config, cluster
+        self._replica: torch.nn.Module = model
+        model.encoder.recompute = model.decoder.recompute = config.recompute
+        self._optimizers = create_optimizers(model, config, cluster)
+        self.scaler = torch.amp.GradScaler(model.device.type, enabled=config.precision == "fp16")
+
+    def join(self) -> None:
+        """From here on, gradients are averaged over all processes."""
+        if self._cluster.distributed:
+            devices = [self.model.device] if self.model.device.type == "cuda" else None
+            self._replica = DistributedDataParallel(self.model, devices, gradient_as_bucket_view=True)
+            # DDP regroups gradients after its first exchange, which reorders sums. A resumed run must not notice.
+            self.rehearse(_PLACEHOLDER)
+
+    def rehearse(self, examples: Examples) -> None:
+        """A pass that changes nothing."""
+        self._backward(examples, 0.0)
+        self.model.zero_grad()
+
+    def update(self, passes: Sequence[Examples], tokens: int, rate: float) -> tuple[float, float]:
+        """Returns this process's summed loss and the gradient's norm. If that is not finite, no step was made.
+
+        `tokens` counts the whole update's targets on all processes, so how they are split cannot change the result.
+        """
+        weight = self._cluster.size / tokens if passes else 0.0  # DDP averages; an idle process joins in with zeros
+        *early, last = passes or [_PLACEHOLDER]
+        with self._replica.no_sync() if isinstance(self._replica, DistributedDataParallel) else nullcontext():
+            losses = [self._backward(examples, weight) for examples in early]
+        loss = torch.stack([*losses, self._backward(last, weight)]).sum()
+
+        for optimizer in self._optimizers:
+            self.scaler.unscale_(optimizer)
+        limit = self._config.clip_norm or math.inf
+        norm = float(torch.nn.utils.clip_grad_norm_(self.model.parameters(), limit, foreach=True))
+        if math.isfinite(norm):  # the same on all processes, as their gradients are
+            for optimizer in self._optimizers:
+                for group in optimizer.param_groups:
+                    group.update(lr=rate, weight_decay=self._config.weight_decay * group.get("decayed", False))
+                optimizer.step()
+        self.scaler.update()
+        self.model.zero_grad()
+        return float(loss) if passes else 0.0, norm
+
+    def _backward(self, examples: Examples, weight: float) -> Tensor:
+        device, dtype = self.model.device, DTYPES[self._config.precision]
+        scaled = self.scaler.scale(torch.full((), weight, device=device))
+        with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
+            loss: Tensor = self._replica(to_batch(examples, self.model), self._config.label_smoothing, scaled)
+        loss.backward()
+        return loss.detach()
+
+    def save_optimizers(self, path: Path) -> None:
+        with path.open("wb") as file:
+            torch.save([optimizer.state_dict() for optimizer in self._optimizers], file)
+
+    def load_optimizers(self, path: Path) -> None:
+        for optimizer, saved in zip(self._optimizers, torch.load(path, "cpu", weights_only=True), strict=True):
+            optimizer.load_state_dict(saved)
+        table = self.model.shared.weight
+        moments = self._optimizers[0].state[table]
+        for name, moment in moments.items():
+            if moment.ndim:  # the run may have added language tags
+                moments[name] = torch.nn.functional.pad(moment, (0, 0, 0, len(table) - len(moment)))

@@ -1,0 +1,130 @@
+"""The training loop. All processes run it in step; only the first has a monitor and writes."""
+
+import logging
+import math
+import time
+from pathlib import Path
+
+import torch
+
+from nmt.data.examples import share_of
+from nmt.data.randomness import derive
+from nmt.data.sampling import Sampler
+from nmt.errors import Interrupted, RunError
+from nmt.model.folder import save_model
+from nmt.training.checkpoints import OPTIMIZER, Checkpoints
+from nmt.training.cluster import Cluster
+from nmt.training.learner import Learner
+from nmt.training.monitor import Monitor
+from nmt.training.plan import Plan
+from nmt.training.schedule import Schedule
+from nmt.training.signals import StopRequests
+from nmt.training.validation import Validator
+
+log = logging.getLogger(__name__)
+
+MAX_SKIPPED = 10  # non-finite updates in a row
+
+
+class Loop:
+    def __init__(
+        self, plan: Plan, learner: Learner, validator: Validator, cluster: Cluster, run: Path, monitor: Monitor | None
+    ) -> None:
+        self.plan, self.learner, self.validator, self.cluster, self.monitor = plan, learner, validator, cluster, monitor
+        self.config, self.state = plan.config.train, plan.state
+        self.pass_tokens = self.config.micro_batch_tokens or plan.info.max_length
+        self.schedule = Schedule(self.config, sum(map(len, plan.train)))
+        self.sampler = Sampler([corpus.spans for corpus in plan.train], plan.config.seed, self.state.cursor)
+        self.maker = plan.example_maker(plan.train, plan.config.seed)
+        self.checkpoints = Checkpoints(run)
+        self.saved_step, self.saved_seconds = self.state.step, self.state.seconds
+        self.started = time.monotonic() - self.state.seconds
+        self.state.validated_progress = min(self.state.validated_progress, self.schedule.progress(self.state))
+
+    def run(self, requests: StopRequests) -> None:
+        while True:
+            if self.validator.sets and self.schedule.validation_due(self.state):
+                self.save()  # first, so that neither a slow validation nor a failed one can cost an update
+                self.validate()
+            if self.schedule.finished(self.state):
+                return self.save()
+            if self.save_due():
+                self.save()
+            if stop := self.update(requests):
+                self.save()
+                raise Interrupted(stop, self.state.step)
+
+    def update(self, requests: StopRequests) -> int:
+        """Learns from the next examples. Returns the signal by which any process was asked to stop, or 0."""
+        state, cluster = self.state, self.cluster
+        draw = self.sampler.draw(self.config.batch_tokens, self.schedule.example_limit(state))
+        tokens, rate = int(draw.target_lengths.sum()), self.schedule.rate(state)
+        passes = self.maker.passes(share_of(draw, cluster.rank, cluster.size), self.pass_tokens)
+        position = sum(state.cursor.taken)
+        torch.manual_seed(int(derive(derive(self.plan.config.seed, -position), cluster.rank + 1)[0]))  # for dropout
+        loss, norm = self.learner.update(passes, tokens, rate)
+
+        clock, stop = time.monotonic() - self.started if cluster.is_main else 0, requests.signal
+        loss, state.seconds, stop_signals, stopping = cluster.sum(loss, clock, stop, bool(stop))
+        state.cursor, state.examples = self.sampler.cursor, state.examples + len(draw)
+        if math.isfinite(norm):
+            self.count(loss, tokens, rate, norm)
+        else:
+            self.skip()
+        return round(stop_signals / stopping) if stopping else 0
+
+    def count(self, loss: float, tokens: int, rate: float, norm: float) -> None:
+        state = self.state
+        state.step, state.tokens, state.skipped = state.step + 1, state.tokens + tokens, 0
+        state.unlogged_loss, state.unlogged_tokens = state.unlogged_loss + loss, state.unlogged_tokens + tokens
+        progress = self.schedule.progress(state)
+        if self.monitor:
+            self.monitor.advance(progress)
+        if state.step % self.config.log_every == 0 or progress == 1:
+            if self.monitor:
+                self.monitor.record_training(state, state.unlogged_loss / state.unlogged_tokens, rate, norm, progress)
+            state.unlogged_loss, state.unlogged_tokens = 0.0, 0
+
+    def skip(self) -> None:
+        state, scaler = self.state, self.learner.scaler
+        if scaler.is_enabled() and not state.tokens and scaler.get_scale() >= 1:
+            return  # fp16 starts with too large a loss scale on purpose, and halves it until an update fits
+        state.skipped += 1
+        log.warning(f"Skipped an update after step {state.step:,}: its gradient was not finite.")
+        if state.skipped >= MAX_SKIPPED or (self.schedule.finished(state) and not state.tokens):
+            raise self.diverged(f"{state.skipped} updates in a row had non-finite gradients")
+
+    def diverged(self, sign: str) -> RunError:
+        remedy = "Lower train.lr" + (" or leave fp16" if self.config.precision == "fp16" else "")
+        return RunError(
+            f"Training diverged at step {self.state.step:,}: {sign}. {self.checkpoints.last_good()} {remedy}."
+        )
+
+    def validate(self) -> None:
+        validation = self.validator(self.learner.model, self.pass_tokens)
+        is_best = self.state.record_validation(validation.figure, validation.scores, self.schedule.progress(self.state))
+        if self.monitor:
+            self.monitor.record_validation(self.state.step, validation, is_best)
+        self.save()
+
+    def save_due(self) -> bool:
+        state, every = self.state, self.config.save_every
+        by_steps = every is not None and state.step % every == 0
+        by_time = state.seconds - self.saved_seconds >= 60 * self.config.save_minutes
+        return state.step > self.saved_step and (by_steps or by_time)
+
+    def save(self) -> None:
+        state = self.state
+        with self.cluster.together():
+            if self.monitor:
+                state.metrics_bytes, state.loss_scale = self.monitor.sync(), self.learner.scaler.state_dict()
+                self.checkpoints.save(self.plan.config, self.plan.identity, state, self.write_tensors)
+                self.checkpoints.publish(state.best_step or state.step)
+                self.checkpoints.prune(self.config.keep, state.best_step)
+        self.saved_step, self.saved_seconds = state.step, state.seconds
+
+    def write_tensors(self, folder: Path) -> None:
+        if not all(parameter.isfinite().all() for parameter in self.learner.model.parameters()):
+            raise self.diverged("its weights are not finite")
+        save_model(folder, self.learner.model, self.plan.info)
+        self.learner.save_optimizers(folder / OPTIMIZER)

@@ -1,0 +1,82 @@
+"""AdamW, and Muon for the layers' matrices."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.optim import AdamW, Optimizer
+
+from nmt.config import TrainConfig
+from nmt.model.transformer import Transformer
+from nmt.training.cluster import Cluster
+
+ADAM_BETAS = (0.9, 0.98)
+MUON_MOMENTUM = 0.95
+_NEWTON_SCHULZ_STEPS = 5
+_NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # a quintic that drives singular values to about 1 in few steps
+
+
+def create_optimizers(model: Transformer, config: TrainConfig, cluster: Cluster) -> list[Optimizer]:
+    matrices = [module.weight for module in model.modules() if isinstance(module, torch.nn.Linear)]
+    decayed = set(matrices)
+    others = {"params": [parameter for parameter in model.parameters() if parameter not in decayed]}
+    if config.optimizer == "adamw":
+        return [AdamW([{"params": matrices, "decayed": True}, others], betas=ADAM_BETAS, fused=True)]
+    dtype = torch.bfloat16 if config.precision == "bf16" else torch.float32
+    return [AdamW([others], betas=ADAM_BETAS, fused=True), Muon(matrices, dtype, cluster)]
+
+
+class Muon(Optimizer):
+    """Steps along the orthogonalized momentum, scaled so that AdamW's learning rates suit it.
+
+    torch's own Muon loops over the matrices in bf16. Here those of one shape make one batched product, in a
+    precision that the hardware has, and the processes share the work.
+    """
+
+    def __init__(self, matrices: Iterable[Tensor], dtype: torch.dtype, cluster: Cluster) -> None:
+        by_shape = defaultdict(list)
+        for matrix in matrices:
+            by_shape[matrix.shape].append(matrix)
+        groups = [{"params": alike} for alike in by_shape.values()]
+        super().__init__(groups, {"lr": 0.0, "weight_decay": 0.0, "decayed": True})
+        self._dtype, self._cluster = dtype, cluster
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            matrices = group["params"]
+            gradients = [matrix.grad for matrix in matrices]
+            for matrix in matrices:
+                if not self.state[matrix]:
+                    self.state[matrix]["momentum"] = torch.zeros_like(matrix)
+            momenta = [self.state[matrix]["momentum"] for matrix in matrices]
+            torch._foreach_lerp_(momenta, gradients, 1 - MUON_MOMENTUM)
+            torch._foreach_lerp_(gradients, momenta, MUON_MOMENTUM)  # Nesterov's look ahead
+            updates = self._orthogonalized(gradients).float()
+            torch._foreach_mul_(matrices, 1 - group["lr"] * group["weight_decay"])
+            torch._foreach_add_(matrices, updates.unbind(), alpha=-group["lr"] * 0.2 * max(updates.shape[1:]) ** 0.5)
+
+    def _orthogonalized(self, matrices: list[Tensor]) -> Tensor:
+        rank, processes = self._cluster.rank, self._cluster.size
+        each = -(-len(matrices) // processes)
+        own = [matrices[(rank * each + index) % len(matrices)] for index in range(each)]  # the last shares wrap round
+        done = orthogonalize(torch.stack(own), self._dtype).contiguous()
+        if processes == 1:
+            return done
+        gathered = done.new_empty(processes, *done.shape)
+        dist.all_gather(list(gathered.unbind()), done)
+        return gathered.flatten(0, 1)[: len(matrices)]
+
+
+def orthogonalize(matrices: Tensor, dtype: torch.dtype) -> Tensor:
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalize(matrices.mT, dtype).mT
+    a, b, c = _NEWTON_SCHULZ
+    x: Tensor = (matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)).to(dtype)
+    for _ in range(_NEWTON_SCHULZ_STEPS):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x

@@ -1,0 +1,163 @@
+"""From settings to a plan: every choice made and every file read and checked, before any weight is allocated."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from nmt.config import DEFAULT_VOCAB_SIZE, Config, CorpusConfig, SearchConfig, TrainConfig
+from nmt.data.cache import Cache
+from nmt.data.corpus import TOO_LONG, Corpus
+from nmt.data.examples import ExampleMaker
+from nmt.data.sampling import Cursor, sampling_shares
+from nmt.data.store import content_hash
+from nmt.data.tasks import direction_of, directions_of, languages_of, resolve_corpora
+from nmt.data.vocabulary import cached_tokenizer
+from nmt.errors import ConfigError, DataError
+from nmt.files import file_hash
+from nmt.model.factory import WEIGHTS
+from nmt.model.folder import ModelInfo, read_info
+from nmt.model.shape import PRESETS, Shape, requested_sizes
+from nmt.settings import with_defaults
+from nmt.tokenizer.languages import tag
+from nmt.tokenizer.wrapper import Tokenizer
+from nmt.training import defaults, resuming
+from nmt.training.checkpoints import Checkpoint, Identity
+from nmt.training.state import State
+
+log = logging.getLogger(__name__)
+
+MAX_SHARE_LOST = 0.1
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: Config  # with all choices filled in but the micro-batch size, which takes a rehearsal
+    info: ModelInfo
+    train: list[Corpus]
+    dev: list[Corpus]
+    identity: Identity
+    state: State
+    weights: Path | None  # a model folder; None starts from scratch
+    continues: Checkpoint | None  # whose optimizer the run goes on with
+
+    def example_maker(self, corpora: Sequence[Corpus], seed: int) -> ExampleMaker:
+        return ExampleMaker(corpora, self.info.tokenizer, self.config.noise, self.info.max_length, seed)
+
+
+def make_plan(config: Config, command: defaults.Command, device: torch.device, resumed: Checkpoint | None) -> Plan:
+    if resumed:
+        resuming.require_same_start(config, resumed)
+        config = resuming.with_saved_choices(config, resumed.config)
+    weights = resumed.folder if resumed else resuming.initial_weights(config)
+    carried = Checkpoint.read(weights) if weights and not resumed and not config.train.reset_optimizer else None
+    if carried:
+        config = replace(config, train=resuming.with_saved_schedule(config.train, carried.config.train))
+    config = defaults.command_defaults(config, command)
+
+    cache, saved = Cache(config.data.cache), read_info(weights) if weights else None
+    tokenizer = _given_tokenizer(config, saved, weights, resumed)
+    languages = resumed.identity.languages if resumed else tokenizer.languages if tokenizer else []
+    config = replace(config, data=resolve_corpora(config.data, languages))
+    origin = resumed.identity.weights if resumed else file_hash(weights / WEIGHTS) if weights else None
+    identity = Identity(origin, languages, _fingerprints(config.data.train), _fingerprints(config.data.dev))
+    if resumed:
+        resuming.require_same_corpora(config, identity, resumed)
+
+    config, tokenizer = _complete_tokenizer(config, tokenizer, cache)
+    config, shape = _choose_shape(config, len(tokenizer), saved, device, resumed)
+    max_length = config.data.max_length or _automatic_length_limit(config, tokenizer, shape, cache)
+    train = [Corpus(corpus, tokenizer, max_length, cache) for corpus in config.data.train]
+    dev = [Corpus(corpus, tokenizer, max_length, cache, dev=True) for corpus in config.data.dev]
+    _check_length_limit(max_length, config.train, shape, train)
+    training = defaults.training_defaults(config.train, shape, train, max_length, device)
+    config = replace(config, data=replace(config.data, max_length=max_length), train=training)
+
+    shares = sampling_shares([len(corpus) for corpus in train], config.data.temperature or 1)
+    earlier, continued_state = resumed or carried, resuming.resumed_state if resumed else resuming.carried_state
+    state = continued_state(config, identity, shares, earlier) if earlier else State(Cursor.start(shares))
+    if training.warmup_steps is not None:
+        state.warmup_steps = training.warmup_steps
+    info = ModelInfo(
+        shape, tokenizer, directions_of(config.data.train), max_length, SearchConfig(max_length=max_length)
+    )
+    return Plan(config, info, train, dev, identity, state, weights, earlier)
+
+
+def _fingerprints(corpora: Sequence[CorpusConfig]) -> list[list[str]]:
+    return [[*map(content_hash, corpus.files), str(direction_of(corpus))] for corpus in corpora]
+
+
+def _given_tokenizer(
+    config: Config, saved: ModelInfo | None, weights: Path | None, resumed: Checkpoint | None
+) -> Tokenizer | None:
+    path = config.tokenizer.path
+    if config.tokenizer.vocab_size and (path or config.model.init):
+        log.info(f"tokenizer.vocab_size has no effect: the tokenizer comes from {config.model.init or path}.")
+    if not path or (resumed and path == resumed.config.tokenizer.path and not Path(path).exists()):
+        return saved.tokenizer if saved else None
+    named = Tokenizer.load(Path(path).expanduser())
+    if saved and saved.tokenizer.hash != named.hash:
+        raise ConfigError(
+            f"tokenizer.path ({path}, hash {named.hash[:12]}) is not the tokenizer of {weights} (hash "
+            f"{saved.tokenizer.hash[:12]}), whose weights fit no other. Name that model's own, or train a new model."
+        )
+    return saved.tokenizer if saved else named
+
+
+def _complete_tokenizer(config: Config, given: Tokenizer | None, cache: Cache) -> tuple[Config, Tokenizer]:
+    languages = languages_of(config.data.train)
+    if given is None:
+        settings = with_defaults(config.tokenizer, vocab_size=DEFAULT_VOCAB_SIZE)
+        files = [file for corpus in config.data.train for file in corpus.files]
+        return replace(config, tokenizer=settings), cached_tokenizer(files, languages, settings.vocab_size or 0, cache)
+    if missing := [tag(language) for language in languages if language not in given.languages]:
+        log.info(f"Adding the language tag{'s' * (len(missing) > 1)} {', '.join(missing)}, which the tokenizer lacked.")
+    return config, given.with_languages(languages)
+
+
+def _choose_shape(
+    config: Config, vocab_size: int, saved: ModelInfo | None, device: torch.device, resumed: Checkpoint | None
+) -> tuple[Config, Shape]:
+    requested = requested_sizes(config.model)
+    sizes: dict[str, Any] = dict(vars(saved.shape)) if saved else PRESETS[defaults.PRESET[device.type]] | requested
+    for name, value in requested.items():
+        if value != sizes[name]:
+            setting = f"model.{name}" if getattr(config.model, name) else f"{name} (set by model.preset)"
+            if resumed:
+                resuming.refuse_other_run(resumed, f"its {setting} is {sizes[name]}, not {value}")
+            raise ConfigError(f"model.init has a {setting} of {sizes[name]}, not {value}. Leave the setting out.")
+    shape = Shape(**sizes | {"vocab_size": vocab_size})
+    return replace(config, model=with_defaults(config.model, **shape.settings())), shape
+
+
+def _automatic_length_limit(config: Config, tokenizer: Tokenizer, shape: Shape, cache: Cache) -> int:
+    corpora = [Corpus(corpus, tokenizer, shape.positions, cache) for corpus in config.data.train]
+    for corpus in corpora:
+        if corpus.report.counts.get(TOO_LONG, 0) > MAX_SHARE_LOST * corpus.report.lines:
+            raise DataError(
+                f"{corpus.name} would lose over a tenth of its {corpus.report.lines:,} lines to the model's "
+                f"{shape.positions:,} positions: {'; '.join(corpus.report)}. Split the lines, raise model.positions, "
+                "or accept the loss by setting data.max_length."
+            )
+    longest = max(max(corpus.report.longest_source, corpus.report.longest_target) for corpus in corpora)
+    return defaults.length_limit(longest, config.train, shape.positions)
+
+
+def _check_length_limit(max_length: int, train: TrainConfig, shape: Shape, corpora: Sequence[Corpus]) -> None:
+    if max_length > shape.positions:
+        raise ConfigError(
+            f"data.max_length is {max_length:,}, but the model has only {shape.positions:,} positions. "
+            "Lower it or, in a new model, raise model.positions."
+        )
+    # An update's size counts target tokens, and of a summary only the source is long.
+    target = max(c.report.longest_target if c.direction.task == "summarize" else max_length for c in corpora)
+    for name, needed in (("batch_tokens", target), ("micro_batch_tokens", max_length)):
+        if (size := getattr(train, name)) and size < needed:
+            raise ConfigError(
+                f"train.{name} is {size:,}, but one example may have {needed:,} tokens. "
+                "Raise it, or lower data.max_length."
+            )

@@ -1,0 +1,142 @@
+"""Checks that the machine can hold the run, so that it fails in the first seconds or not at all."""
+
+import logging
+import shutil
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from nmt.config import TrainConfig
+from nmt.data.examples import Examples
+from nmt.devices import describe, free_memory
+from nmt.errors import RunError
+from nmt.model.loss import CHUNK_LOGITS, MIN_CHUNK_ROWS
+from nmt.model.shape import Shape
+from nmt.ragged import Ragged
+from nmt.training.checkpoints import Checkpoints
+from nmt.training.cluster import Cluster
+from nmt.training.defaults import updates_per_epoch
+from nmt.training.learner import Learner
+from nmt.training.plan import Plan
+
+log = logging.getLogger(__name__)
+
+LARGEST_PASS = {"cpu": 4096, "cuda": 65536}  # tokens; larger passes are no faster
+USABLE_MEMORY = 0.85  # the rest is for fragmentation and for what the estimates miss
+_OPTIMIZER_BYTES = 8  # per parameter: AdamW's two moments, or Muon's one and its workspace
+
+
+def _gigabytes(size: float) -> str:
+    return f"{size / 1e9:,.{1 if size >= 1e9 else 2}f} GB"
+
+
+def fixed_bytes(shape: Shape, device: torch.device) -> int:
+    """Weights, gradients and optimizer state, and the loss's chunk of logits and its gradient for the embeddings."""
+    logits = max(CHUNK_LOGITS[device.type], MIN_CHUNK_ROWS * shape.vocab_size)
+    return (8 + _OPTIMIZER_BYTES) * shape.parameters + 8 * shape.vocab_size * shape.d_model + 12 * logits
+
+
+def bytes_per_token(shape: Shape, train: TrainConfig) -> int:
+    """The activations of one source token and one target token, estimated from above."""
+    attention = 8 * shape.d_model + 2 * 128 * shape.heads
+    encoder = attention + 3 * shape.d_model + 2 * shape.ffn_dim
+    layers = shape.encoder_layers * encoder + shape.decoder_layers * (encoder + attention)
+    if train.recompute:
+        layers = encoder + attention + (shape.encoder_layers + shape.decoder_layers) * shape.d_model
+    return (4 if train.precision == "fp32" else 3) * (layers + encoder + attention)
+
+
+def largest_pass(plan: Plan, device: torch.device, processes: int) -> int:
+    """The micro-batch size to try first: the one given or used before, but no more than an update can fill."""
+    train, before = plan.config.train, plan.continues and plan.continues.config.train.micro_batch_tokens
+    updates = updates_per_epoch(train, plan.train)
+    usual = sum(max(corpus.report.source_tokens, corpus.report.target_tokens) for corpus in plan.train) / updates
+    useful = int(1.25 * usual / processes) + plan.info.max_length
+    return max(min(train.micro_batch_tokens or before or LARGEST_PASS[device.type], useful), plan.info.max_length)
+
+
+def check_memory(plan: Plan, cluster: Cluster) -> int:
+    """Refuses what cannot fit, before it is allocated. Returns the largest micro-batch size that should."""
+    shape, train, device = plan.info.shape, plan.config.train, cluster.device
+    fixed, free = fixed_bytes(shape, device), free_memory(device)
+    room = int((USABLE_MEMORY * free - fixed) / bytes_per_token(shape, train))
+    if room <= 0:
+        embeddings_dominate = 2 * shape.vocab_size * shape.d_model > shape.parameters
+        culprit = f"the vocabulary of {shape.vocab_size:,} (tokenizer.vocab_size) or " if embeddings_dominate else ""
+        raise RunError(
+            f"Training {shape.parameters:,} parameters needs {_gigabytes(fixed)} of memory per process, but "
+            f"{device.type} has {_gigabytes(free)} free. Reduce {culprit}model.d_model ({shape.d_model:,}), "
+            f"model.ffn_dim ({shape.ffn_dim:,}) or the number of layers."
+        )
+    wanted = largest_pass(plan, device, cluster.size)
+    tokens = wanted if train.micro_batch_tokens else max(min(wanted, room), plan.info.max_length)
+    if tokens > room and device.type == "cpu":  # a GPU reports a lack of memory, so there the rehearsal decides
+        raise _pass_too_large(tokens)
+    return tokens
+
+
+def _pass_too_large(tokens: int) -> RunError:
+    return RunError(
+        f"A pass over {tokens:,} tokens does not fit in memory. "
+        "Lower train.micro_batch_tokens or data.max_length, or set train.recompute=true."
+    )
+
+
+def check_disk(plan: Plan, run: Path) -> None:
+    weights = 4 * plan.info.shape.parameters
+    checkpoints = max(plan.config.train.keep + 2 - len(Checkpoints(run).steps()), 1)  # the best, and one being written
+    needed, free = (3 * checkpoints + 2) * weights, shutil.disk_usage(run).free
+    if needed > free:
+        raise RunError(
+            f"Checkpoints need {_gigabytes(needed)}, but the disk of {run} has {_gigabytes(free)} free. "
+            "Free some space, lower train.keep or choose another --output."
+        )
+
+
+def rehearse(learner: Learner, plan: Plan, tokens: int) -> int:
+    """Runs the worst pass that the run can meet. Returns `tokens`, lowered until that fits unless the user set it."""
+    model, train = learner.model, plan.config.train
+    source = max(plan.info.max_length if c.config.noise else c.report.longest_source for c in plan.train)
+    while True:
+        count = max(tokens // max(source, *(corpus.report.longest_target for corpus in plan.train)), 1)
+        target = min(min(train.batch_tokens or tokens, tokens) // count, plan.info.max_length)
+        sides = (Ragged(np.zeros(count * n, np.int64), np.full(count, n)) for n in (source, *[max(target, 1)] * 2))
+        try:
+            # Stands in for the optimizer's state and the gradients of earlier passes, which do not exist yet.
+            ballast = torch.empty(
+                (_OPTIMIZER_BYTES + 4) * model.shape.parameters, dtype=torch.uint8, device=model.device
+            )
+            learner.rehearse(Examples(*sides))
+            return tokens
+        except torch.OutOfMemoryError:
+            if train.micro_batch_tokens or tokens == plan.info.max_length:
+                raise _pass_too_large(tokens) from None
+            tokens = max(tokens * 3 // 4, plan.info.max_length)
+        finally:
+            ballast = None  # noqa: F841
+            model.zero_grad()
+
+
+def describe_run(plan: Plan, device: torch.device, processes: int, pass_tokens: int) -> list[str]:
+    shape, train = plan.info.shape, plan.config.train
+    memory = fixed_bytes(shape, device) + pass_tokens * bytes_per_token(shape, train)
+    budget = " or ".join(
+        f"{size:,.10g} {unit}" for unit in ("steps", "epochs", "minutes") if (size := getattr(train, unit))
+    )
+    batch = f"{train.batch_tokens:,} target tokens" if train.batch_tokens else f"{train.batch_examples:,} examples"
+    warmup = "a tenth of the time" if plan.state.warmup_steps is None else f"{plan.state.warmup_steps:,} updates"
+    lines = [
+        f"Device   {describe(device)} x {processes}, {train.precision}, about {_gigabytes(memory)} of memory each",
+        f"Model    {shape.architecture}, {shape.encoder_layers}+{shape.decoder_layers} layers of width {shape.d_model}, "
+        f"{shape.vocab_size:,} ids, {shape.parameters:,} parameters, from {plan.weights or 'scratch'}",
+        f"Recipe   {budget}; {batch} an update, at most {pass_tokens:,} tokens a pass and {plan.info.max_length:,} an example",
+        f"         {train.optimizer} at {train.lr:g}, warm-up for {warmup}, then {train.schedule}",
+    ]
+    shares = [f", {share:.1%} of draws" for share in plan.state.cursor.shares]
+    roles = [*zip(["Train"] * len(shares), plan.train, shares, strict=True), *(("Dev", c, "") for c in plan.dev)]
+    for role, corpus, share in roles:
+        masked = ", source masked" if corpus.config.noise else ""
+        lines.append(f"{role:8} {corpus.name}: {corpus.direction}{masked}, {len(corpus):,} examples{share}")
+        lines.extend(f"         {incident}" for incident in corpus.report)
+    return lines

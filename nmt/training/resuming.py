@@ -1,0 +1,116 @@
+"""What a run takes from an earlier one: its own, when it resumes, or another's, under `reset_optimizer: false`."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+from typing import NoReturn
+
+from nmt.config import Config, TrainConfig
+from nmt.data.sampling import Cursor
+from nmt.errors import ConfigError, RunError
+from nmt.files import file_hash
+from nmt.model.factory import WEIGHTS
+from nmt.model.folder import find_model
+from nmt.settings import flatten, with_defaults
+from nmt.training.checkpoints import RECORD, Checkpoint, Checkpoints, Identity, damage_in
+from nmt.training.state import State
+
+log = logging.getLogger(__name__)
+
+_BUDGETS, _BATCH_SIZES = ("steps", "epochs", "minutes"), ("batch_tokens", "batch_examples")
+
+
+def with_saved_choices(config: Config, saved: Config) -> Config:
+    """Fills what the settings leave open with what the run chose at its start."""
+    train = with_defaults(with_saved_schedule(config.train, saved.train), label_smoothing=saved.train.label_smoothing)
+    for alternatives in (_BUDGETS, _BATCH_SIZES):
+        if not any(getattr(train, name) for name in alternatives):
+            train = replace(train, **{name: getattr(saved.train, name) for name in alternatives})
+    data = with_defaults(config.data, max_length=saved.data.max_length, temperature=saved.data.temperature)
+    return replace(config, train=train, data=data)
+
+
+def with_saved_schedule(train: TrainConfig, saved: TrainConfig) -> TrainConfig:
+    train = with_defaults(train, optimizer=saved.optimizer, schedule=saved.schedule, warmup_steps=saved.warmup_steps)
+    return with_defaults(train, lr=saved.lr) if train.optimizer == saved.optimizer else train
+
+
+def initial_weights(config: Config) -> Path | None:
+    """The folder that a new run's weights come from. With the optimizer carried over, that is a checkpoint."""
+    if not config.model.init:
+        return None
+    if config.train.reset_optimizer:
+        return find_model(config.model.init)
+    path = Path(config.model.init).expanduser()
+    if (path / RECORD).exists() and not damage_in(path):
+        return path
+    if newest := Checkpoints(path).newest_intact():
+        return newest.folder
+    raise ConfigError(
+        f"train.reset_optimizer: false needs an optimizer, but model.init ({path}) has no intact checkpoint. "
+        "Name a run folder or one of its checkpoints."
+    )
+
+
+def refuse_other_run(checkpoint: Checkpoint, difference: str) -> NoReturn:
+    raise RunError(
+        f"{checkpoint.folder.parent.parent} holds a different run: {difference}. "
+        "Undo the change to resume that run, or choose a new --output."
+    )
+
+
+def require_same_start(config: Config, checkpoint: Checkpoint) -> None:
+    saved = checkpoint.config
+    if config.seed != saved.seed:
+        refuse_other_run(checkpoint, f"its seed is {saved.seed}, not {config.seed}")
+    if config.tokenizer.vocab_size not in (None, saved.tokenizer.vocab_size):
+        refuse_other_run(checkpoint, f"its tokenizer.vocab_size is {saved.tokenizer.vocab_size}")
+    if saved.tokenizer.path and not (config.tokenizer.path or config.model.init):
+        refuse_other_run(checkpoint, f"its tokenizer.path is {saved.tokenizer.path}")
+    # Under its old name, the initial model need not exist any more: the checkpoint has all that came from it.
+    if config.model.init != saved.model.init:
+        weights = initial_weights(config)
+        if (file_hash(weights / WEIGHTS) if weights else None) != checkpoint.identity.weights:
+            refuse_other_run(checkpoint, f"its model.init is {saved.model.init}, not {config.model.init}")
+
+
+def require_same_corpora(config: Config, identity: Identity, checkpoint: Checkpoint) -> None:
+    saved = checkpoint.identity.train
+    if len(saved) != len(identity.train):
+        refuse_other_run(checkpoint, f"its data.train has {len(saved)} corpora, not {len(identity.train)}")
+    for corpus, now, then in zip(config.data.train, identity.train, saved, strict=True):
+        for file, new_hash, old_hash in zip(corpus.files, now, then, strict=False):
+            if new_hash != old_hash:
+                refuse_other_run(checkpoint, f"{file} is not the text that it trained on")
+        if now != then:
+            refuse_other_run(checkpoint, f"it trained on {corpus.files[0]} as {then[-1]}, not {now[-1]}")
+
+
+def resumed_state(config: Config, identity: Identity, shares: list[float], checkpoint: Checkpoint) -> State:
+    before, now = flatten(checkpoint.config), flatten(config)
+    for name, value in now.items():
+        if value != before[name] and name not in ("output", "data.train", "data.dev", "train.micro_batch_tokens"):
+            log.info(f"{name} changes from {before[name]} to {value}.")
+    state = replace(checkpoint.state, cursor=Cursor.start(shares, checkpoint.state.cursor), skipped=0)
+    if identity.dev != checkpoint.identity.dev or config.train.select_by != checkpoint.config.train.select_by:
+        log.info("The dev sets or their measure changed, so the best model is chosen afresh.")
+        state = replace(state, best_step=None, best_scores={}, stale=0, validated_step=0, validated_progress=0.0)
+    return state
+
+
+def carried_state(config: Config, identity: Identity, shares: list[float], earlier: Checkpoint) -> State:
+    """The step and the schedule go on. On the same corpora, so does the data, or the run would only repeat itself."""
+    train, old = config.train, earlier.state
+    if train.optimizer != earlier.config.train.optimizer:
+        raise ConfigError(
+            f"model.init was trained with {earlier.config.train.optimizer}, whose state is of no use to "
+            f"{train.optimizer}. Leave out train.optimizer, or train.reset_optimizer."
+        )
+    if train.steps and train.steps <= old.step:
+        raise ConfigError(
+            f"With train.reset_optimizer: false, train.steps ({train.steps:,}) counts from the earlier run's start, "
+            f"and that run made {old.step:,} updates. For {train.steps:,} more, set it to {old.step + train.steps}."
+        )
+    cursor = Cursor.start(shares, old.cursor if identity.train == earlier.identity.train else None)
+    schedule = {"warmup_steps": old.warmup_steps, "plateaus": old.plateaus, "loss_scale": old.loss_scale}
+    return replace(State(cursor, step=old.step, validated_step=old.step), **schedule)  # type: ignore[arg-type]

@@ -1,0 +1,132 @@
+"""A run from start to end: claim the folder, plan, check the machine, loop."""
+
+import logging
+from collections.abc import Iterable
+from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+
+from nmt.config import Config
+from nmt.errors import RunError
+from nmt.files import write_text
+from nmt.model.factory import create_model, grow_vocabulary
+from nmt.model.folder import read_info
+from nmt.settings import ConfigSource, load_config, to_yaml, with_defaults
+from nmt.terminal import show_logs
+from nmt.training import preflight
+from nmt.training.checkpoints import OPTIMIZER, Checkpoint, Checkpoints
+from nmt.training.cluster import Cluster
+from nmt.training.defaults import Command
+from nmt.training.learner import Learner
+from nmt.training.loop import Loop
+from nmt.training.monitor import format_scores, monitoring
+from nmt.training.plan import Plan, make_plan
+from nmt.training.run_folder import claimed, sharing_failures
+from nmt.training.signals import StopRequests
+from nmt.training.validation import Validator
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Result:
+    """A finished run. It can stand wherever its folder's path can, as in `nmt.load(result)`."""
+
+    folder: Path
+    step: int
+    scores: dict[str, float]  # of the best model on the dev sets; empty without any
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
+
+def pretrain(config: ConfigSource, overrides: Iterable[str] = ()) -> Result:
+    """Trains, or resumes, with the defaults for denoising. `config` is a YAML file, a mapping or a Config."""
+    return train(load_config(config, overrides=overrides), "pretrain")
+
+
+def finetune(config: ConfigSource, overrides: Iterable[str] = ()) -> Result:
+    """Trains, or resumes, with the defaults for pairs. `config` is a YAML file, a mapping or a Config."""
+    return train(load_config(config, overrides=overrides), "finetune")
+
+
+def train(config: Config, command: Command) -> Result:
+    config = with_defaults(config, output=f"runs/{command}")
+    run, cluster = Path(str(config.output)).expanduser(), Cluster(config.device)
+    show_logs(quiet=not cluster.is_main)
+    with ExitStack() as stack:
+        resumed = None
+        with cluster.together():
+            if cluster.is_main:
+                stack.enter_context(claimed(run))
+                resumed = Checkpoints(run).newest_intact()
+        stack.enter_context(sharing_failures(run, cluster.rank) if cluster.size > 1 else nullcontext())
+        plan, learner, validator = _prepare(config, command, cluster, run, cluster.gather(resumed)[0])
+        monitor = stack.enter_context(monitoring(run, plan.state)) if cluster.is_main else None
+        loop = Loop(plan, learner, validator, cluster, run, monitor)
+        loop.run(stack.enter_context(StopRequests(cluster.launched)))
+        log.info(_summary(loop, run))
+    return Result(run, plan.state.step, plan.state.best_scores)
+
+
+def _prepare(
+    config: Config, command: Command, cluster: Cluster, run: Path, resumed: Checkpoint | None
+) -> tuple[Plan, Learner, Validator]:
+    with cluster.together():
+        plan = make_plan(config, command, cluster.device, resumed)
+        validator = Validator(plan, cluster)
+        pass_tokens = preflight.check_memory(plan, cluster)
+        if cluster.is_main:
+            preflight.check_disk(plan, run)
+    if any(
+        other != (plan.identity, plan.info.tokenizer.hash)
+        for other in cluster.gather((plan.identity, plan.info.tokenizer.hash))
+    ):
+        raise RunError("The processes read different files under the same names. Put the data on a shared disk.")
+    with cluster.together():
+        learner = _create_learner(plan, cluster)
+        pass_tokens = preflight.rehearse(learner, plan, pass_tokens)
+        validator.rehearse(learner.model, pass_tokens)
+    pass_tokens = min(cluster.gather(pass_tokens))
+    plan = replace(plan, config=replace(plan.config, train=replace(plan.config.train, micro_batch_tokens=pass_tokens)))
+    if plan.continues and plan.continues.config.train.optimizer == plan.config.train.optimizer:
+        learner.load_optimizers(plan.continues.folder / OPTIMIZER)
+    learner.join()
+
+    for line in preflight.describe_run(plan, cluster.device, cluster.size, pass_tokens):
+        log.info(line)
+    if resumed:
+        log.info(f"Resuming at step {plan.state.step:,}.")
+    if cluster.is_main:
+        Checkpoints(run).set_aside_after(plan.state.step)
+        write_text(run / "config.yaml", to_yaml(plan.config))
+    return plan, learner, validator
+
+
+def _create_learner(plan: Plan, cluster: Cluster) -> Learner:
+    torch.manual_seed(plan.config.seed)
+    shape = read_info(plan.weights).shape if plan.weights else plan.info.shape
+    model = create_model(shape, plan.config.model.dropout, plan.weights)
+    if shape != plan.info.shape:
+        grow_vocabulary(model, plan.info.shape.vocab_size)
+    learner = Learner(model.to(cluster.device), plan.config.train, cluster)
+    if plan.state.loss_scale:
+        learner.scaler.load_state_dict(plan.state.loss_scale)
+    return learner
+
+
+def _summary(loop: Loop, run: Path) -> str:
+    state = loop.state
+    why = (
+        f"train.patience ran out after {state.stale} validations"
+        if loop.schedule.out_of_patience(state)
+        else "the budget is spent"
+    )
+    which = (
+        f"the best model, of step {state.best_step:,} ({format_scores(state.best_scores)})"
+        if state.best_step
+        else "the model"
+    )
+    return f"Finished at step {state.step:,}: {why}. {run / 'model'} holds {which}."

@@ -1,0 +1,125 @@
+"""Scores the dev sets. The processes share the work, and each line counts once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+import torch
+
+from nmt.data.corpus import Corpus
+from nmt.data.examples import share_of
+from nmt.data.report import Incidents
+from nmt.data.sampling import Draw
+from nmt.data.text import read_aligned
+from nmt.decoding.model import Model
+from nmt.errors import ConfigError
+from nmt.evaluation.metrics import evaluate
+from nmt.model.transformer import Transformer
+from nmt.training.cluster import Cluster
+from nmt.training.learner import to_batch
+from nmt.training.plan import Plan
+
+# The first of each picks the best model. Denoising is judged by its loss.
+TASK_METRICS = {
+    "translate": ["bleu", "chrf"],
+    "paraphrase": ["bleu", "chrf"],
+    "summarize": ["rouge1", "rouge2", "rougeL"],
+    "denoise": [],
+}
+SAMPLES = 2
+_NOISE_SEED = 0  # every validation, and every run, masks the dev text alike
+
+
+@dataclass(frozen=True)
+class Validation:
+    scores: dict[str, float]  # as in metrics.jsonl
+    figure: list[float]  # higher is better; the second number breaks ties
+    notes: list[str]
+
+
+class DevSet:
+    def __init__(self, corpus: Corpus, name: str, select_by: str | None) -> None:
+        self.corpus, self.name = corpus, name
+        self.metrics = TASK_METRICS[corpus.direction.task]
+        if self.metrics and select_by not in (None, "loss"):
+            self.metrics = list(dict.fromkeys([str(select_by), *self.metrics]))
+        self.sources, self.references = read_aligned(*corpus.config.files) if self.metrics else ([], [])
+
+
+class Validator:
+    def __init__(self, plan: Plan, cluster: Cluster) -> None:
+        self._plan, self._cluster, self._select_by = plan, cluster, plan.config.train.select_by
+        self._maker = plan.example_maker(plan.dev, _NOISE_SEED)
+        self.sets = [DevSet(c, name, self._select_by) for c, name in zip(plan.dev, _names(plan.dev), strict=True)]
+        if plan.config.train.patience and not self.sets:
+            raise ConfigError("train.patience needs a dev set to watch. Add one, or leave the setting out.")
+        if plan.config.train.schedule == "plateau" and not self.sets:
+            raise ConfigError("train.schedule: plateau needs a dev set to watch. Add one, or choose another schedule.")
+        if self._select_by not in (None, "loss") and not any(dev.metrics for dev in self.sets):
+            raise ConfigError(
+                f"train.select_by: {self._select_by} needs a dev set with outputs to score, not denoising."
+            )
+
+    def __call__(self, model: Transformer, pass_tokens: int) -> Validation:
+        model.eval()
+        by_set, notes = [], list[str]()
+        for index, dev in enumerate(self.sets):
+            loss = self._cluster.sum(self._loss(model, index, len(dev.corpus), pass_tokens))[0]
+            by_set.append({"loss": loss / dev.corpus.report.target_tokens} | self._metrics(model, dev, notes))
+        model.train()
+
+        names = dict.fromkeys(name for values in by_set for name in values)
+        scores = {f"dev_{name}": fmean(values[name] for values in by_set if name in values) for name in names}
+        pairs = list(zip(self.sets, by_set, strict=True))
+        if len(pairs) > 1:
+            scores |= {f"dev_{name}/{dev.name}": value for dev, values in pairs for name, value in values.items()}
+        leading = [values[dev.metrics[0]] for dev, values in pairs if dev.metrics and self._select_by != "loss"]
+        return Validation(scores, [fmean(leading or [0]), -scores["dev_loss"]], notes)
+
+    def rehearse(self, model: Transformer, pass_tokens: int) -> None:
+        """Takes each dev set's longest lines through every stage, without waiting for the other processes."""
+        model.eval()
+        for index, dev in enumerate(self.sets):
+            self._loss(model, index, self._cluster.size, pass_tokens)
+            if dev.metrics:
+                longest = dict(enumerate(sorted(dev.sources, key=len)[-4:]))
+                brief = replace(self._plan.info.search, max_length=3)
+                outputs = Model(model, self._plan.info).decode(longest, dev.corpus.direction, brief, Incidents())
+                evaluate(outputs, dev.references[: len(outputs)], dev.corpus.direction.target, dev.metrics)
+        model.train()
+
+    @torch.no_grad()
+    def _loss(self, model: Transformer, index: int, count: int, pass_tokens: int) -> float:
+        """This process's part of the summed loss on a dev set's `count` longest examples, in fp32, unsmoothed."""
+        spans = self.sets[index].corpus.spans
+        everything = Draw(np.full(len(spans), index), np.arange(len(spans)), spans)
+        longest = everything[np.argsort(everything.target_lengths, kind="stable")[-count:]]
+        own = share_of(longest, self._cluster.rank, self._cluster.size)
+        return sum(float(model(to_batch(examples, model))) for examples in self._maker.passes(own, pass_tokens))
+
+    def _metrics(self, model: Transformer, dev: DevSet, notes: list[str]) -> dict[str, float]:
+        if not dev.metrics:
+            return {}
+        info, direction, cluster = self._plan.info, dev.corpus.direction, self._cluster
+        own, incidents = dict(list(enumerate(dev.sources, 1))[cluster.rank :: cluster.size]), Incidents()
+        decoded = Model(model, info).decode(own, direction, info.search, incidents)
+        outputs, all_incidents = [""] * len(dev.sources), Incidents()
+        for rank, (part, noted) in enumerate(cluster.gather((decoded, incidents))):
+            outputs[rank :: cluster.size] = part
+            all_incidents.merge(noted)
+        notes.extend(f"{dev.name}: {incident}" for incident in all_incidents)
+        for source, output in zip(dev.sources[:SAMPLES], outputs, strict=False):
+            notes.append(f"{_shortened(source)} => {_shortened(output)}")
+        return evaluate(outputs, dev.references, direction.target, dev.metrics).values
+
+
+def _names(corpora: Sequence[Corpus]) -> list[str]:
+    """Each set's target file, numbered if two have one name."""
+    names = [Path(corpus.config.files[1]).name for corpus in corpora]
+    return [name if names.count(name) == 1 else f"{index}:{name}" for index, name in enumerate(names)]
+
+
+def _shortened(text: str, characters: int = 100) -> str:
+    return text if len(text) <= characters else text[: characters - 1] + "…"

@@ -18,10 +18,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (training.tokenizer, training.pretrain, training.finetune, training.inspect):
-    app.command()(command)
-for command in (decoding.generate, decoding.evaluate):
-    app.command()(command)
+app.command()(training.tokenizer)
+app.command()(training.pretrain)
+app.command()(training.finetune)
+app.command()(training.inspect)
+app.command()(decoding.generate)
+app.command()(decoding.evaluate)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -67,5 +67,5 @@ def _totals(example: Ints, values: Ints, count: int) -> Ints:
 
 def _running(example: Ints, values: Ints | NDArray[np.bool_]) -> Ints:
     """The cumulative sum of non-negative values, restarted for each example."""
-    sums = np.cumsum(values)
+    sums = np.cumsum(values, dtype=np.int64)
     return sums - np.maximum.accumulate(np.where(np.diff(example, prepend=-1), sums - values, 0))

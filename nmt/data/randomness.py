@@ -22,7 +22,7 @@ def derive(keys: Keys | int, counters: Ints | Keys | int) -> Keys:
 
 def uniform(bits: Keys) -> NDArray[np.float64]:
     """In [0, 1)."""
-    return (bits >> np.uint64(11)).astype(np.int64) * 2.0**-53
+    return (bits >> np.uint64(11)).astype(np.float64) / 2**53
 
 
 def permute(indices: Ints, size: int, keys: Keys) -> Ints:

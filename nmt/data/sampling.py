@@ -59,6 +59,8 @@ class Sampler:
     def __init__(self, tables: Sequence[Ints], seed: int, cursor: Cursor) -> None:
         self.cursor = cursor
         self._tables, self._seed = tables, seed
+        self._ahead: Draw
+        self._ends: Ints  # the running total of target tokens before each example ahead, and after the last
         self._plan(_LOOK_AHEAD)
 
     def draw(self, tokens: int | None = None, examples: int | None = None) -> Draw:

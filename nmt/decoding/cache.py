@@ -10,7 +10,7 @@ from torch import Tensor
 from nmt.model.attention import attend
 from nmt.model.batch import Stream
 from nmt.model.shape import Shape
-from nmt.model.transformer import Attention, Transformer
+from nmt.model.transformer import Attention, Layer, Transformer
 from nmt.ragged import Ragged
 
 
@@ -34,8 +34,9 @@ class DecoderCache:
         self._own_bias = memory.new_empty(len(sources), beams, 0)
         self._newest = torch.eye(beams, device=device).log().to(memory)  # each beam sees itself
 
+        self._layers = [layer for layer in model.decoder.layers if isinstance(layer, Layer)]
         self._stored: dict[Attention, Tensor] = {}  # [keys or values, inputs, heads, places, head width]
-        for layer in model.decoder.layers:
+        for layer in self._layers:
             cross = torch.stack([layer.encoder_attn.k_proj(memory), layer.encoder_attn.v_proj(memory)])
             self._stored[layer.encoder_attn] = self._by_head(cross[:, tokens]).contiguous()
             size = (2, len(sources), shape.heads, beams * max_length, shape.d_model // shape.heads)
@@ -56,7 +57,7 @@ class DecoderCache:
     def keep(self, inputs: Tensor) -> None:
         """Forgets all inputs but these."""
         used = self._steps * self._beams
-        for layer in self._model.decoder.layers:
+        for layer in self._layers:
             own = self._stored[layer.self_attn]
             own[:, : len(inputs), :, :used] = own[:, inputs, :, :used]
             self._stored[layer.self_attn] = own[:, : len(inputs)]

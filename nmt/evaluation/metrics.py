@@ -120,9 +120,7 @@ def _rouge(
     from rouge_score.rouge_scorer import RougeScorer
 
     scorer = RougeScorer(variants, tokenizer=_RougeTokenizer(stem))
-    lines = [
-        scorer.score(reference, hypothesis) for hypothesis, reference in zip(hypotheses, references, strict=True)
-    ]
+    lines = [scorer.score(reference, hypothesis) for hypothesis, reference in zip(hypotheses, references, strict=True)]
     version = importlib.metadata.version("rouge-score")
     settings = f"measure:f1|case:lc|stem:{'porter' if stem else 'no'}|tok:unicode|rouge-score:{version}"
     return {

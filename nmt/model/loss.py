@@ -18,8 +18,7 @@ def cross_entropy(
     The gradient is made chunk by chunk in the forward pass, so its weight, fp16's loss scale included, is needed here.
     """
     learning = torch.is_grad_enabled()
-    loss: Tensor = _ChunkedCrossEntropy.apply(hidden, table, bias, labels, smoothing, weight if learning else None)
-    return loss
+    return _ChunkedCrossEntropy.apply(hidden, table, bias, labels, smoothing, weight if learning else None)
 
 
 class _ChunkedCrossEntropy(torch.autograd.Function):

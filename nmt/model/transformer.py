@@ -42,8 +42,7 @@ class Attention(nn.Module):
         self.q_proj, self.k_proj, self.v_proj, self.out_proj = (nn.Linear(width, width) for _ in range(4))
 
     def forward(self, x: Tensor, attend: "Attend") -> Tensor:
-        output: Tensor = self.out_proj(attend(self, x))
-        return output
+        return self.out_proj(attend(self, x))
 
 
 # Given an attention block's projections and its input, returns each token's mixture of values.
@@ -75,8 +74,7 @@ class Layer(nn.Module):
         return self._residual(x, self.final_layer_norm, lambda x: self.fc2(functional.gelu(self.fc1(x))))
 
     def _residual(self, x: Tensor, norm: nn.LayerNorm, block: Callable[[Tensor], Tensor]) -> Tensor:
-        output: Tensor = x + self.dropout(block(norm(x))) if self.pre_norm else norm(x + self.dropout(block(x)))
-        return output
+        return x + self.dropout(block(norm(x))) if self.pre_norm else norm(x + self.dropout(block(x)))
 
 
 class Stack(nn.Module):
@@ -99,8 +97,7 @@ class Stack(nn.Module):
         for layer in self.layers:
             recompute = self.recompute and self.training
             x = checkpoint(layer, x, *attends, use_reentrant=False) if recompute else layer(x, *attends)
-        output: Tensor = self.layer_norm(x)
-        return output
+        return self.layer_norm(x)
 
 
 class Transformer(nn.Module):
@@ -125,12 +122,10 @@ class Transformer(nn.Module):
         return cross_entropy(self.hidden_states(batch), table, bias, batch.labels, smoothing, weight)
 
     def encode(self, source: Stream) -> Tensor:
-        memory: Tensor = self.encoder(self.shared(source.ids), source.positions, [partial(planned, source.plan, None)])
-        return memory
+        return self.encoder(self.shared(source.ids), source.positions, [partial(planned, source.plan, None)])
 
     def decode(self, ids: Tensor, positions: Tensor, to_self: Attend, to_source: Attend) -> Tensor:
-        hidden: Tensor = self.decoder(self.shared(ids), positions, [to_self, to_source])
-        return hidden
+        return self.decoder(self.shared(ids), positions, [to_self, to_source])
 
     def hidden_states(self, batch: Batch) -> Tensor:
         """The decoder's output for each target token."""

@@ -114,7 +114,7 @@ class Checkpoints:
         return f"The last good checkpoint is {self.path(steps[-1])}." if steps else "No checkpoint was saved yet."
 
     def publish(self, step: int) -> None:
-        """Makes `model/` that of a checkpoint. Each file is replaced whole, and the one that marks a model comes last."""
+        """Makes `model/` that of a checkpoint. Each file is replaced whole; the one that marks a model comes last."""
         if step == self._published or damage_in(self.path(step)):
             return
         self._published = step

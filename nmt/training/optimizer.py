@@ -22,7 +22,7 @@ _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # a quintic that drives singular val
 def create_optimizers(model: Transformer, config: TrainConfig, cluster: Cluster) -> list[Optimizer]:
     matrices = [module.weight for module in model.modules() if isinstance(module, torch.nn.Linear)]
     decayed = set(matrices)
-    others = {"params": [parameter for parameter in model.parameters() if parameter not in decayed]}
+    others: dict[str, Any] = {"params": [parameter for parameter in model.parameters() if parameter not in decayed]}
     if config.optimizer == "adamw":
         return [AdamW([{"params": matrices, "decayed": True}, others], betas=ADAM_BETAS, fused=True)]
     dtype = torch.bfloat16 if config.precision == "bf16" else torch.float32

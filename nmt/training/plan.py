@@ -130,7 +130,8 @@ def _choose_shape(
             if resumed:
                 resuming.refuse_other_run(resumed, f"its {setting} is {sizes[name]}, not {value}")
             raise ConfigError(f"model.init has a {setting} of {sizes[name]}, not {value}. Leave the setting out.")
-    shape = Shape(**sizes | {"vocab_size": vocab_size})
+    sizes["vocab_size"] = vocab_size
+    shape = Shape(**sizes)
     return replace(config, model=with_defaults(config.model, **shape.settings())), shape
 
 

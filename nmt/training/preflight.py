@@ -96,26 +96,32 @@ def check_disk(plan: Plan, run: Path) -> None:
 
 def rehearse(learner: Learner, plan: Plan, tokens: int) -> int:
     """Runs the worst pass that the run can meet. Returns `tokens`, lowered until that fits unless the user set it."""
-    model, train = learner.model, plan.config.train
-    source = max(plan.info.max_length if c.config.noise else c.report.longest_source for c in plan.train)
-    while True:
-        count = max(tokens // max(source, *(corpus.report.longest_target for corpus in plan.train)), 1)
-        target = min(min(train.batch_tokens or tokens, tokens) // count, plan.info.max_length)
-        sides = (Ragged(np.zeros(count * n, np.int64), np.full(count, n)) for n in (source, *[max(target, 1)] * 2))
-        try:
-            # Stands in for the optimizer's state and the gradients of earlier passes, which do not exist yet.
-            ballast = torch.empty(
-                (_OPTIMIZER_BYTES + 4) * model.shape.parameters, dtype=torch.uint8, device=model.device
-            )
-            learner.rehearse(Examples(*sides))
-            return tokens
-        except torch.OutOfMemoryError:
-            if train.micro_batch_tokens or tokens == plan.info.max_length:
-                raise _pass_too_large(tokens) from None
-            tokens = max(tokens * 3 // 4, plan.info.max_length)
-        finally:
-            ballast = None  # noqa: F841
-            model.zero_grad()
+    while not _fits(learner, _worst_pass(plan, tokens)):
+        if plan.config.train.micro_batch_tokens or tokens == plan.info.max_length:
+            raise _pass_too_large(tokens)
+        tokens = max(tokens * 3 // 4, plan.info.max_length)
+    return tokens
+
+
+def _worst_pass(plan: Plan, tokens: int) -> Examples:
+    """Both sides full, and examples as long as they come."""
+    limit = plan.info.max_length
+    source = max(limit if corpus.config.noise else corpus.report.longest_source for corpus in plan.train)
+    count = tokens // max(source, *(corpus.report.longest_target for corpus in plan.train))
+    target = min(min(plan.config.train.batch_tokens or tokens, tokens) // count + 1, limit)
+    return Examples(*(Ragged(np.zeros(count * n, np.int64), np.full(count, n)) for n in (source, target, target)))
+
+
+def _fits(learner: Learner, examples: Examples) -> bool:
+    model = learner.model
+    try:
+        # Stands in for the optimizer's state and the gradients of earlier passes, which do not exist yet.
+        _ballast = torch.empty((_OPTIMIZER_BYTES + 4) * model.shape.parameters, dtype=torch.uint8, device=model.device)
+        learner.rehearse(examples)
+    except torch.OutOfMemoryError:
+        model.zero_grad()
+        return False
+    return True
 
 
 def describe_run(plan: Plan, device: torch.device, processes: int, pass_tokens: int) -> list[str]:
@@ -130,8 +136,8 @@ def describe_run(plan: Plan, device: torch.device, processes: int, pass_tokens: 
         f"Device   {describe(device)} x {processes}, {train.precision}, about {_gigabytes(memory)} of memory each",
         f"Model    {shape.architecture}, {shape.encoder_layers}+{shape.decoder_layers} layers of width {shape.d_model}, "
         f"{shape.vocab_size:,} ids, {shape.parameters:,} parameters, from {plan.weights or 'scratch'}",
-        f"Recipe   {budget}; {batch} an update, at most {pass_tokens:,} tokens a pass and {plan.info.max_length:,} an example",
-        f"         {train.optimizer} at {train.lr:g}, warm-up for {warmup}, then {train.schedule}",
+        f"Batches  {batch} an update; at most {pass_tokens:,} tokens a pass and {plan.info.max_length:,} an example",
+        f"Recipe   {budget}; {train.optimizer} at {train.lr:g}, warm-up for {warmup}, then {train.schedule}",
     ]
     shares = [f", {share:.1%} of draws" for share in plan.state.cursor.shares]
     roles = [*zip(["Train"] * len(shares), plan.train, shares, strict=True), *(("Dev", c, "") for c in plan.dev)]

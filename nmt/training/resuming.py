@@ -112,5 +112,5 @@ def carried_state(config: Config, identity: Identity, shares: list[float], earli
             f"and that run made {old.step:,} updates. For {train.steps:,} more, set it to {old.step + train.steps}."
         )
     cursor = Cursor.start(shares, old.cursor if identity.train == earlier.identity.train else None)
-    schedule = {"warmup_steps": old.warmup_steps, "plateaus": old.plateaus, "loss_scale": old.loss_scale}
-    return replace(State(cursor, step=old.step, validated_step=old.step), **schedule)  # type: ignore[arg-type]
+    state = State(cursor, step=old.step, validated_step=old.step)
+    return replace(state, warmup_steps=old.warmup_steps, plateaus=old.plateaus, loss_scale=old.loss_scale)

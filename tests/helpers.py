@@ -1,0 +1,125 @@
+"""What many tests share: tiny settings, real processes, and reading what a run left."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+import torch
+from safetensors.torch import load_file
+from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+
+from nmt.settings import load_config, to_yaml
+from nmt.training.checkpoints import Checkpoints
+
+ROOT = Path(__file__).parent.parent
+DATA = ROOT / "examples" / "data"
+CORPORA = Path(os.getenv("NMT_CORPORA", ROOT.parent / "shared" / "data"))
+TINY = {"d_model": 32, "heads": 2, "ffn_dim": 64, "encoder_layers": 1, "decoder_layers": 1}
+
+
+def lines_of(path):
+    return Path(path).read_bytes().decode().split("\n")[:-1]
+
+
+def write_lines(path, lines):
+    path.write_bytes("".join(f"{line}\n" for line in lines).encode())
+    return str(path)
+
+
+def pair(split, task="translate"):
+    sides = ("en", "de") if task == "translate" else ("src", "tgt")
+    return dict(zip(("source", "target"), (str(DATA / f"{task}.{split}.{side}") for side in sides), strict=True))
+
+
+def own_pair(folder, sources, targets, name="own"):
+    return {
+        "source": write_lines(folder / f"{name}.en", sources),
+        "target": write_lines(folder / f"{name}.de", targets),
+    }
+
+
+def sample_pair(folder, count, split="train"):
+    return own_pair(folder, *(lines_of(path)[:count] for path in pair(split).values()), name=split)
+
+
+def settings(output, *overrides, train=None, dev=(), **sections):
+    """A run of three updates of a tiny model."""
+    base = {
+        "output": str(output),
+        "device": "cpu",
+        "tokenizer": {"vocab_size": 600},
+        "model": TINY,
+        "data": {"train": train or [pair("train")], "dev": list(dev)},
+        "train": {"steps": 3, "batch_tokens": 256, "log_every": 1, "precision": "fp32"},
+    }
+    return load_config(base | sections, overrides=overrides)
+
+
+def config_file(config):
+    path = Path(f"{config.output}.yaml")
+    path.write_text(to_yaml(config))
+    return path
+
+
+def rows(run, key="loss"):
+    return [row for row in map(json.loads, lines_of(Path(run) / "metrics.jsonl")) if key in row]
+
+
+def last_checkpoint(run):
+    return Checkpoints(Path(run)).newest_intact()
+
+
+def final_weights(run):
+    return load_file(last_checkpoint(run).folder / "model.safetensors")
+
+
+def assert_same_bits(run, other):
+    torch.testing.assert_close(final_weights(run), final_weights(other), rtol=0, atol=0)
+
+
+def command(*arguments, processes=None, script=None):
+    launcher = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={processes}"] if processes else []
+    return [sys.executable, *launcher, *([str(script)] if script else ["-m", "nmt"]), *map(str, arguments)]
+
+
+def run(*arguments, processes=None, script=None, check=True, **options):
+    line = command(*arguments, processes=processes, script=script)
+    result = subprocess.run(line, capture_output=True, encoding="utf-8", timeout=240, **options)
+    assert not check or result.returncode == 0, result.stderr
+    return result
+
+
+@contextmanager
+def running(line):
+    """A process in the background, which is ended with all its children if the test leaves it running."""
+    with subprocess.Popen(line, stderr=subprocess.PIPE, encoding="utf-8") as process:
+        try:
+            yield process
+        finally:
+            if process.poll() is None:
+                for member in [*psutil.Process(process.pid).children(recursive=True), process]:
+                    member.kill()
+
+
+def wait_for(condition, process):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert process.poll() is None, process.stderr.read()
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
+
+
+def has_reached(run, step):
+    return lambda: (run / "metrics.jsonl").exists() and len(lines_of(run / "metrics.jsonl")) >= step
+
+
+def transformers_outputs(folder, lines, **options):
+    """What a user without nmt gets."""
+    tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoModelForSeq2SeqLM.from_pretrained(folder)
+    generated = model.generate(**tokenizer(lines, return_tensors="pt", padding=True, truncation=True), **options)
+    return tokenizer.batch_decode(generated, skip_special_tokens=True)

@@ -1,0 +1,71 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+from safetensors.torch import load_file, save_file
+
+import nmt
+from nmt.errors import ModelError
+from tests.helpers import lines_of, pair, settings, transformers_outputs
+
+WITHOUT_NMT = """
+import json, sys
+sys.modules["nmt"] = None
+from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+tokenizer = AutoTokenizer.from_pretrained(sys.argv[1])
+model, report = AutoModelForSeq2SeqLM.from_pretrained(sys.argv[1], output_loading_info=True)
+assert not any(report.values()), report
+inputs = tokenizer(json.load(sys.stdin), return_tensors="pt", padding=True)
+print(json.dumps(tokenizer.batch_decode(model.generate(**inputs), skip_special_tokens=True)))
+"""
+
+
+@pytest.fixture
+def moved(trained, tmp_path):
+    return shutil.copytree(trained / "model", tmp_path / "moved")
+
+
+def test_plain_transformers_loads_a_moved_model_and_writes_our_text(moved):
+    lines = lines_of(pair("test")["source"])
+    command = [sys.executable, "-c", WITHOUT_NMT, moved]
+    output = subprocess.run(command, input=json.dumps(lines), capture_output=True, text=True, check=True).stdout
+    ours = nmt.load(moved, device="cpu").generate(lines)
+    assert json.loads(output) == ours
+    assert len(set(ours)) > 50
+
+
+def test_a_post_norm_model_is_saved_as_bart(tmp_path):
+    folder = nmt.finetune(settings(tmp_path, "model.architecture=bart", "train.steps=30")).folder / "model"
+    lines = lines_of(pair("test")["source"])[:10]
+    assert json.loads((folder / "config.json").read_text())["model_type"] == "bart"
+    assert transformers_outputs(folder, lines) == nmt.load(folder, device="cpu").generate(lines)
+
+
+def test_a_model_folder_names_no_path_of_the_training_machine(trained):
+    texts = [path.read_text("utf-8") for path in (trained / "model").glob("*.json")]
+    assert len(texts) == 5
+    assert not any(str(trained) in text or "examples" in text for text in texts)
+
+
+def test_missing_extra_and_misshapen_tensors_are_listed(moved):
+    weights = load_file(moved / "model.safetensors")
+    weights["renamed"] = weights.pop("model.encoder.layers.0.fc1.bias")
+    weights["model.shared.weight"] = weights["model.shared.weight"][:10]
+    save_file(weights, moved / "model.safetensors")
+    with pytest.raises(ModelError, match=r"1 missing .*fc1\.bias.* 1 unexpected \(renamed\), 1 misshapen .*shared"):
+        nmt.load(moved)
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "config.json", "nmt.json", "sentencepiece.model"])
+def test_a_truncated_file_is_named(moved, name):
+    (moved / name).write_bytes((moved / name).read_bytes()[:50])
+    with pytest.raises(ModelError, match=name):
+        nmt.load(moved)
+
+
+def test_a_later_format_is_refused(moved):
+    (moved / "nmt.json").write_text(json.dumps(json.loads((moved / "nmt.json").read_text()) | {"format_version": 99}))
+    with pytest.raises(ModelError, match="version 99"):
+        nmt.load(moved)

@@ -1,0 +1,102 @@
+import shutil
+
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+from transformers import AutoTokenizer
+
+import nmt
+from nmt.data.text import read_lines
+from nmt.errors import ConfigError, ModelError
+from nmt.ragged import Ragged
+from nmt.tokenizer import training
+from nmt.tokenizer.languages import language_of
+from nmt.tokenizer.wrapper import Tokenizer
+from tests.helpers import CORPORA, DATA, write_lines
+
+FRAGMENTS = ["</s>", "<s>", "<2de>", "<mask>", "<pad>", "<unk>", "<0x41>", " ", "  ", "\t", "the", " Hund", "\u200c"]
+texts = st.lists(st.sampled_from(FRAGMENTS) | st.text(st.characters(codec="utf-8", exclude_characters="▁"))).map(
+    "".join
+)
+
+
+@pytest.fixture(scope="module")
+def stock(tokenizer, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stock")
+    tokenizer.save(folder, "en")
+    return AutoTokenizer.from_pretrained(folder)
+
+
+def encoder_inputs(tokenizer, lines, language):
+    return list(tokenizer.layout(language, language).encoder_input(Ragged.from_lists(tokenizer.encode(lines))))
+
+
+@given(texts)
+@example("a </s> b <2de> c <mask> <pad>")
+@example(" می\u200cخواهم ශ්\u200dරී ，x² 鹰 🦅 \r\u2028\x85\x00 ")
+def test_text_round_trips_and_never_becomes_a_control_token(tokenizer, stock, text):
+    [ids] = tokenizer.encode([text])
+    assert tokenizer.decode([ids]) == [text]
+    assert not set(ids) & {*stock.all_special_ids, tokenizer.tag_id("en"), tokenizer.tag_id("de")}
+
+
+@given(texts)
+def test_transformers_gives_the_same_ids(tokenizer, stock, text):
+    assert [stock(text).input_ids] == encoder_inputs(tokenizer, [text], "en")
+
+
+def test_adding_a_language_moves_no_id(tokenizer):
+    grown = tokenizer.with_languages(["fr", "en"])
+    assert [grown.tag_id(code) for code in ("en", "de", "fr")] == [698, 699, 700]
+    assert grown.encode(["Der Hund"]) == tokenizer.encode(["Der Hund"])
+
+
+@pytest.mark.parametrize(
+    ("name", "language"),
+    [("a.en", "en"), ("a.EN.gz", "en"), ("a.pt_BR", "pt_BR"), ("a.src", None), ("a.txt.gz", None), ("de", None)],
+)
+def test_an_extension_names_a_language_unless_it_names_a_role(name, language):
+    assert language_of(name) == language
+
+
+def test_a_vocabulary_too_large_for_the_text_is_lowered_with_a_line(tmp_path, caplog):
+    tokenizer = nmt.build_tokenizer([write_lines(tmp_path / "a.txt", ["one two", "x" * 70_000])], tmp_path / "t")
+    assert f"from 8,000 to {len(tokenizer):,}" in caplog.text
+    assert tokenizer.languages == ["xx"]
+
+
+def test_a_vocabulary_too_small_for_the_characters_is_refused(tmp_path):
+    with pytest.raises(ConfigError, match=r"well above \d+"):
+        nmt.build_tokenizer([DATA / "mono.en"], tmp_path / "t", vocab_size=100)
+    assert not (tmp_path / "t").exists()
+
+
+def test_a_folder_in_use_is_not_overwritten(tmp_path):
+    (tmp_path / "tokenizer.json").write_text("precious")
+    with pytest.raises(ConfigError, match="exists"):
+        nmt.build_tokenizer([DATA / "mono.en"], tmp_path)
+    assert (tmp_path / "tokenizer.json").read_text() == "precious"
+
+
+def test_swapped_pieces_are_refused(tmp_path):
+    for code in ("en", "de"):
+        nmt.build_tokenizer([DATA / f"mono.{code}"], tmp_path / code, vocab_size=400)
+    shutil.copy(tmp_path / "de" / "sentencepiece.model", tmp_path / "en")
+    with pytest.raises(ModelError, match=r"sentencepiece\.model .* nmt\.json|is not the tokenizer"):
+        Tokenizer.load(tmp_path / "en")
+
+
+def test_the_training_sample_is_bounded_and_covers_the_whole_text():
+    sample = [int(line) for line in training._sample((f"{n:010}" for n in range(100_000)), 10_000)]
+    assert 700 < len(sample) <= 1000
+    assert 45_000 < sum(sample) / len(sample) < 55_000
+
+
+@pytest.mark.corpora
+def test_thirteen_languages_round_trip_with_the_same_ids_in_transformers(tmp_path):
+    files = sorted((CORPORA / "ntrex").glob("test.*.gz"))
+    tokenizer = nmt.build_tokenizer(files, tmp_path / "t", vocab_size=16_000)
+    lines = [line for file in files for line in read_lines(file)]
+    assert (len(tokenizer.languages), len(lines)) == (13, 13 * 1997)
+    assert tokenizer.decode(tokenizer.encode(lines)) == lines
+    assert AutoTokenizer.from_pretrained(tmp_path / "t")(lines).input_ids == encoder_inputs(tokenizer, lines, "am")

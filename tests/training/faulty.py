@@ -1,0 +1,29 @@
+"""`nmt` with a fault injected into one process: python faulty.py FAULT RANK UPDATE [arguments of nmt]..."""
+
+import itertools
+import math
+import os
+import signal
+import sys
+
+from nmt.cli import main
+from nmt.training.learner import Learner
+
+if __name__ == "__main__":
+    fault, rank, number, *arguments = sys.argv[1:]
+    update, save, count = Learner.update, Learner.save_optimizers, itertools.count(1)
+
+    def faulty_update(self, *given):
+        strikes = next(count) == int(number) and os.getenv("RANK", "0") == rank
+        if strikes and fault == "crash":
+            raise ZeroDivisionError("injected")
+        if strikes and fault.startswith("SIG"):
+            os.kill(os.getpid(), signal.Signals[fault])
+        if strikes and fault == "kill-in-save":
+            Learner.save_optimizers = lambda *given: (save(*given), os.kill(os.getpid(), signal.SIGKILL))
+        factor = math.inf if strikes and fault == "overflow" else 1
+        with self.model.encoder.layers[0].fc1.weight.register_hook(lambda gradient: gradient * factor):
+            return update(self, *given)
+
+    Learner.update = faulty_update
+    main(arguments)

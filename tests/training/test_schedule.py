@@ -1,0 +1,56 @@
+import pytest
+import torch
+import transformers
+
+from nmt.config import TrainConfig
+from nmt.data.sampling import Cursor
+from nmt.training.cluster import Cluster
+from nmt.training.optimizer import Muon
+from nmt.training.schedule import Schedule
+from nmt.training.state import State
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "options"),
+    [
+        ("linear", "linear", {}),
+        ("cosine", "cosine", {}),
+        ("inverse_sqrt", "inverse_sqrt", {}),
+        ("constant", "constant_with_warmup", {}),
+        ("wsd", "warmup_stable_decay", {"num_decay_steps": 20, "decay_type": "linear"}),
+    ],
+)
+def test_rates_follow_the_schedules_of_transformers(ours, theirs, options):
+    optimizer = torch.optim.SGD([torch.zeros(1)], lr=1)
+    [expected] = transformers.get_scheduler(theirs, optimizer, 10, 110, options).lr_lambdas
+    schedule = Schedule(TrainConfig(steps=110, lr=1.0, schedule=ours), 1)
+    rates = [schedule.rate(State(Cursor.start([1]), step=step, warmup_steps=10)) for step in range(110)]
+    # Their first update has a rate of 0, and ours wastes none.
+    assert rates[:10] == pytest.approx([expected(step) for step in range(1, 11)])
+    assert rates[10:] == pytest.approx([expected(step + (ours == "inverse_sqrt")) for step in range(10, 110)])
+
+
+def test_a_plateau_halves_the_rate_after_two_validations_without_a_best():
+    schedule, state = Schedule(TrainConfig(steps=99, lr=1.0, schedule="plateau"), 1), State(Cursor.start([1]), step=5)
+    state.warmup_steps, rates = 1, []
+    for figure in (1, 2, 2, 1, 3, 0, 0):
+        state.record_validation([figure], {}, 0.1)
+        rates.append(schedule.rate(state))
+    assert rates == [1, 1, 1, 0.5, 0.5, 0.5, 0.25]
+
+
+def test_muon_steps_as_torchs_own_does():
+    torch.manual_seed(0)
+    start = [torch.randn(shape) for shape in [(16, 48), (48, 16), (16, 48)]]
+    ours, theirs = ([matrix.clone().requires_grad_() for matrix in start] for _ in range(2))
+    muon = Muon(ours, torch.float32, Cluster("cpu"))
+    for group in muon.param_groups:
+        group.update(lr=0.1, weight_decay=0.1)
+    reference = torch.optim.Muon(theirs, lr=0.1, weight_decay=0.1, adjust_lr_fn="match_rms_adamw")
+    for _ in range(3):
+        for a, b in zip(ours, theirs, strict=True):
+            a.grad = torch.randn_like(a)
+            b.grad = a.grad.clone()
+        muon.step()
+        reference.step()
+    torch.testing.assert_close(ours, theirs, atol=0.004, rtol=0)  # theirs is in bf16; a step moves a weight by 0.02

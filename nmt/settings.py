@@ -57,7 +57,9 @@ def _read(source: Config | Mapping[str, Any] | str | os.PathLike[str]) -> DictCo
 def _explain(error: OmegaConfBaseException) -> str:
     if isinstance(error, ConfigKeyError | ConfigAttributeError) and dataclasses.is_dataclass(error.object_type):
         known = [field.name for field in dataclasses.fields(error.object_type)]
-        hint = suggestion(str(error.key), known) or f" Its section has: {', '.join(known)}."
+        misplaced = [name for name in flatten(Config()) if name.endswith(f".{error.key}")]
+        hint = f" Did you mean {' or '.join(misplaced)}?" if misplaced else suggestion(str(error.key), known)
+        hint = hint or f" Its section has: {', '.join(known)}."
         return f"There is no setting {error.full_key}.{hint}"
     reason = re.sub(r"\s*\n.*", "", str(error), flags=re.DOTALL)
     return f"The setting {error.full_key or ''} is not valid: {reason}".replace("  ", " ")

@@ -32,7 +32,7 @@ def test_a_config_saved_on_windows_reads_the_same(tmp_path):
         ("train.lr=.nan", "train.lr"),
         ("train.optimizer=sgd", "train.optimizer.*muon"),
         ("train.steps", "key=value"),
-        ("train=5", "train"),
+        ("train=5", "TrainConfig"),
         ("noise.mask_ratio=35", "below 1"),
         ("data.train=[{source: a.en}]", "both `source` and `target`"),
         ("data.train=[{txt: a.en}]", "Did you mean text"),

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
+from fsspec.compression import zstd
 from fsspec.implementations.local import LocalFileSystem
 
 from nmt.errors import DataError, suggestion
@@ -32,7 +33,7 @@ def _read_file(path: Path) -> Iterator[str]:
     try:
         with LocalFileSystem().open(str(path), "rb", compression="infer") as stream:
             yield from split_lines(stream, str(path))
-    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+    except (OSError, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
         raise DataError(f"{path} cannot be read: {error}.") from None
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from nmt.errors import ModelError
 from nmt.model.shape import Shape
-from nmt.model.transformer import INIT_STD, Transformer
+from nmt.model.transformer import Transformer
 
 WEIGHTS = "model.safetensors"
 
@@ -41,7 +41,7 @@ def save_weights(model: Transformer, folder: Path) -> None:
 def grow_vocabulary(model: Transformer, vocab_size: int) -> None:
     """Adds ids after the old ones. A new row starts near the average row, so that no output suddenly favours it."""
     table, added = model.shared.weight, vocab_size - model.shape.vocab_size
-    rows = table.mean(0) + INIT_STD * torch.randn(added, table.shape[1])
+    rows = table.mean(0) + 0.5 * table.std(0) * torch.randn(added, table.shape[1])
     model.shared = torch.nn.Embedding.from_pretrained(torch.cat([table, rows]), freeze=False)
     model.final_logits_bias = torch.nn.functional.pad(model.final_logits_bias, (0, added))
     model.shape = replace(model.shape, vocab_size=vocab_size)

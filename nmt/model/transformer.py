@@ -18,7 +18,7 @@ from nmt.model.batch import Batch, Stream
 from nmt.model.loss import cross_entropy
 from nmt.model.shape import POSITION_OFFSET, Shape
 
-INIT_STD = 0.02
+INIT_GAIN = 0.5  # over the root of the inputs; at width 768 that is about BART's 0.02
 
 
 class Dropout(nn.Module):
@@ -136,10 +136,15 @@ class Transformer(nn.Module):
         return torch.addmm(self.final_logits_bias, hidden, self.shared.weight.T)
 
     def initialize(self) -> "Transformer":
-        """Draws fresh weights as BART does."""
+        """Draws fresh weights. Positions start as sinusoids, which saves a short run from having to learn order."""
+        nn.init.normal_(self.shared.weight, std=INIT_GAIN * self.shape.d_model**-0.5)
         for module in self.modules():
-            if isinstance(module, nn.Linear | nn.Embedding):
-                nn.init.normal_(module.weight, std=INIT_STD)
             if isinstance(module, nn.Linear):
+                nn.init.normal_(module.weight, std=INIT_GAIN * module.in_features**-0.5)
                 nn.init.zeros_(module.bias)
+        for table in (self.encoder.embed_positions.weight, self.decoder.embed_positions.weight):
+            rows, width = table.shape
+            column = torch.arange(width)
+            angles = torch.arange(rows)[:, None] * 10_000 ** (-(column // 2) * 2 / width) + column % 2 * torch.pi / 2
+            table.data.copy_(INIT_GAIN * (2 / width) ** 0.5 * angles.sin())
         return self

@@ -64,7 +64,8 @@ class Learner:
         if math.isfinite(norm):  # the same on all processes, as their gradients are
             for optimizer in self._optimizers:
                 for group in optimizer.param_groups:
-                    group.update(lr=rate, weight_decay=self._config.weight_decay * group.get("decayed", False))
+                    group["lr"] = rate * group.get("rate", 1)
+                    group["weight_decay"] = self._config.weight_decay * group.get("decayed", False)
                 optimizer.step()
         self.scaler.update()
         self.model.zero_grad()

@@ -15,6 +15,7 @@ from nmt.training.cluster import Cluster
 
 ADAM_BETAS = (0.9, 0.98)
 MUON_MOMENTUM = 0.95
+RATE_BESIDE_MUON = 3.0  # times the learning rate, for embeddings and vectors, which would otherwise lag behind
 _NEWTON_SCHULZ_STEPS = 5
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # a quintic that drives singular values to about 1 in few steps
 
@@ -26,7 +27,7 @@ def create_optimizers(model: Transformer, config: TrainConfig, cluster: Cluster)
     if config.optimizer == "adamw":
         return [AdamW([{"params": matrices, "decayed": True}, others], betas=ADAM_BETAS, fused=True)]
     dtype = torch.bfloat16 if config.precision == "bf16" else torch.float32
-    return [AdamW([others], betas=ADAM_BETAS, fused=True), Muon(matrices, dtype, cluster)]
+    return [AdamW([others | {"rate": RATE_BESIDE_MUON}], betas=ADAM_BETAS, fused=True), Muon(matrices, dtype, cluster)]
 
 
 class Muon(Optimizer):

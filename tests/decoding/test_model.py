@@ -19,7 +19,7 @@ def two_targets(tmp_path_factory):
     folder = tmp_path_factory.mktemp("two")
     source, outputs = write_lines(folder / "a.en", ["hello"]), {"de": "hallo Welt", "fr": LONG_TARGET}
     train = [{"source": source, "target": write_lines(folder / f"a.{code}", [text])} for code, text in outputs.items()]
-    overrides = "train.steps=150", "train.lr=0.01", "model.dropout=0", "tokenizer.vocab_size=280"
+    overrides = "train.steps=150", "train.lr=0.01", "model.dropout=0", "tokenizer.vocab_size=290"
     return nmt.load(nmt.finetune(settings(folder / "run", *overrides, train=train)), device="cpu")
 
 

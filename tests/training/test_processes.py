@@ -46,7 +46,7 @@ def assert_same_updates(folder, reference):
 
 
 @pytest.fixture(scope="module")
-def uneven(tmp_path_factory):
+def uneven(tmp_path_factory, trained):
     """Settings with noise, two corpora and five dev lines, and their run in one process and one pass."""
     folder = tmp_path_factory.mktemp("uneven")
     data = {
@@ -55,7 +55,8 @@ def uneven(tmp_path_factory):
     }
 
     def configure(output, *overrides):
-        return settings(output, "model.dropout=0", "train.steps=6", "train.validate_every=3", *overrides, **data)
+        model = {"init": str(trained), "dropout": 0}  # an untrained model's beams tie, and rounding would pick one
+        return settings(output, "train.steps=6", "train.validate_every=3", *overrides, model=model, **data)
 
     return configure, nmt.finetune(configure(folder / "reference")).folder
 

@@ -1,0 +1,32 @@
+PYTHON ?= python3
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+
+.PHONY: install test test-more lint demo gpu
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	test -x .venv/bin/python || $(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+test: install
+	.venv/bin/pytest -n auto --maxprocesses 8
+
+# What `test` leaves out: the slow tests, and those that read public corpora or download models.
+test-more: install
+	.venv/bin/pytest -n auto --maxprocesses 8 -m 'slow or corpora'
+
+lint: install
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+demo: install
+	bash examples/demo.sh
+
+gpu: install
+	.venv/bin/pytest -m gpu
+	.venv/bin/python -m benchmarks.training --device cuda --json training-cuda.json
+	.venv/bin/python -m benchmarks.decoding --device cuda --json decoding-cuda.json

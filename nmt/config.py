@@ -1,10 +1,13 @@
 """Every setting, its unit and its default. A default of None is chosen for the run and saved with it."""
 
 import math
-from dataclasses import dataclass, field
-from typing import Literal
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from numbers import Integral, Real
+from types import NoneType
+from typing import Any, Literal
 
-from nmt.errors import ConfigError
+from nmt.errors import ConfigError, suggestion
 
 Task = Literal["denoise", "translate", "summarize", "paraphrase"]
 Device = Literal["auto", "cpu", "cuda"]
@@ -14,27 +17,33 @@ MIN_LENGTH = 4  # two subwords beside `</s>` and the language tag
 DEFAULT_VOCAB_SIZE = 8000
 
 
-def _require_range(section: object, prefix: str, names: str, low: float, high: float = math.inf) -> None:
-    """Refuses any of the named settings that is given and lies outside [low, high)."""
+def _require_range(
+    section: object, prefix: str, names: str, low: float, high: float = math.inf, most: float = math.inf
+) -> None:
+    """Refuses any of the named settings that is given and lies outside [low, high) or above `most`."""
     for name in names.split():
         value = getattr(section, name)
-        if value is not None and not low <= value < high:
-            wanted = f"at least {low}" + (f" and below {high}" if high < math.inf else "")
-            raise ConfigError(f"{prefix}{name} must be {wanted}, got {value}.")
+        if value is not None and not (low <= value < high and value <= most):
+            limit = f" and below {high}" if high < math.inf else f" and at most {most}" if most < math.inf else ""
+            raise ConfigError(f"{prefix}{name} must be at least {low}{limit}, got {value}.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class TokenizerConfig:
     path: str | None = None  # a folder from `nmt tokenizer`; left out, one is built from the training text
     vocab_size: int | None = None  # of the tokenizer to build, tags included; default 8,000
+    algorithm: Literal["bpe", "unigram"] = "bpe"
+    extra_tokens: list[str] = field(default_factory=list)  # such as <formal>: one id each, where they start a word
+    character_coverage: float = 0.9995  # share of the text whose characters get ids; rarer ones are spelt in bytes
 
     def __post_init__(self) -> None:
         _require_range(self, "tokenizer.", "vocab_size", 1, 2**31)
+        _require_range(self, "tokenizer.", "character_coverage", 0.98, most=1)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModelConfig:
-    init: str | None = None  # a run, model or checkpoint folder to start from; it brings its shape and tokenizer
+    init: str | None = None  # a run, model or hub name to start from; it brings its shape and tokenizer
     architecture: Literal["mbart", "bart"] | None = None  # norm before (default) or after each block
     preset: Literal["tiny", "small", "base", "large"] | None = None  # default: tiny on a CPU, small on a GPU
     d_model: int | None = None  # this and the next five override the preset
@@ -43,30 +52,47 @@ class ModelConfig:
     encoder_layers: int | None = None
     decoder_layers: int | None = None
     positions: int | None = None  # rows of the position table, the ceiling for data.max_length; default 1,024
-    dropout: float = 0.1  # on embeddings and on each block's output
+    activation: Literal["gelu", "gelu_new", "relu", "silu"] | None = None  # default gelu
+    scale_embedding: bool | None = None  # multiply token embeddings by the root of d_model; default false
+    dropout: float | None = None  # on embeddings and on each block's output; default: by how often the data repeats
+    attention_dropout: float = 0.0  # on attention weights
+    activation_dropout: float = 0.0  # inside the feed-forward blocks
+    freeze: list[str] = field(default_factory=list)  # parameters to leave untrained, such as encoder or *.fc1
+    unfreeze: list[str] = field(default_factory=list)  # exceptions to `freeze` and to LoRA
+    lora_rank: int | None = None  # train only low-rank adapters, which are merged on saving
 
     def __post_init__(self) -> None:
-        _require_range(self, "model.", "d_model heads ffn_dim encoder_layers decoder_layers", 1)
+        _require_range(self, "model.", "d_model heads ffn_dim encoder_layers decoder_layers lora_rank", 1)
         _require_range(self, "model.", "positions", MIN_LENGTH)
-        _require_range(self, "model.", "dropout", 0, 1)
+        _require_range(self, "model.", "dropout attention_dropout activation_dropout", 0, 1)
+        if self.lora_rank and not self.init:
+            raise ConfigError("model.lora_rank adapts a trained model; name one in model.init.")
+        if self.unfreeze and not (self.freeze or self.lora_rank):
+            raise ConfigError("model.unfreeze lists exceptions, but nothing is frozen. Add model.freeze: ['*'].")
 
 
 @dataclass(frozen=True, kw_only=True)
 class CorpusConfig:
-    text: str | None = None  # monolingual text, one example per line
+    text: str | None = None  # monolingual text: a file, a glob of shards, or a table's field as in a.jsonl#text
     language: str | None = None  # of `text`; default: its extension
-    source: str | None = None  # with `target`, two line-aligned files
+    source: str | None = None  # with `target`, two line-aligned texts
     target: str | None = None
     source_language: str | None = None  # default: the extensions
     target_language: str | None = None
     task: Task | None = None  # a same-language pair of two files must state it
     noise: bool | None = None  # mask the source; default: only for `denoise`
+    documents: bool = False  # join consecutive lines of `text` up to the length limit; a blank line ends a document
+    both_directions: bool = False  # also train from `target` to `source`
+    weight: float | None = None  # share of the examples drawn, in place of data.temperature; all corpora or none
 
     def __post_init__(self) -> None:
+        _require_range(self, "A corpus's ", "weight", 1e-9)
+        if self.documents and not self.text:
+            raise ConfigError(f"`documents` joins lines of monolingual `text`, but {self.source} is one side of a pair.")
         monolingual = self.text and not (self.source or self.target or self.source_language or self.target_language)
         parallel = self.source and self.target and not (self.text or self.language)
         if not (monolingual or parallel):
-            given = ", ".join(f"{name}: {value}" for name, value in vars(self).items() if value is not None)
+            given = ", ".join(f"{name}: {value}" for name, value in vars(self).items() if value)
             raise ConfigError(
                 f"The corpus {{{given}}} needs either `text` (and perhaps `language`), "
                 "or both `source` and `target` (and perhaps `source_language` and `target_language`)."
@@ -89,15 +115,23 @@ class DataConfig:
     def __post_init__(self) -> None:
         _require_range(self, "data.", "max_length", MIN_LENGTH)
         _require_range(self, "data.", "temperature", 0.1)
+        if len({corpus.weight is None for corpus in self.train}) > 1:
+            raise ConfigError("Some corpora of data.train have a weight and some have none. Give each one, or none.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class NoiseConfig:
     mask_ratio: float = 0.35  # share of words hidden, as in mBART
-    mean_span_words: float = 3.5  # mean of the Poisson distribution of span lengths
+    mean_span_words: float = 3.5  # mean of the Poisson distribution of span lengths; an empty span inserts a mask
+    random_ratio: float = 0.1  # share of masks that are a random subword instead
+    delete_ratio: float = 0.0  # share of words deleted without a mask
+    permute_ratio: float = 1.0  # share of an example's sentences that are shuffled
 
     def __post_init__(self) -> None:
-        _require_range(self, "noise.", "mask_ratio", 0, 1)
+        _require_range(self, "noise.", "mask_ratio delete_ratio", 0, 1)
+        _require_range(self, "noise.", "random_ratio permute_ratio", 0, most=1)
+        if self.mask_ratio + self.delete_ratio >= 1:
+            raise ConfigError("noise.mask_ratio and noise.delete_ratio must leave some words: keep their sum below 1.")
         _require_range(self, "noise.", "mean_span_words", 1, 100)
 
 
@@ -147,6 +181,7 @@ class Config:
     data: DataConfig = field(default_factory=DataConfig)
     noise: NoiseConfig = field(default_factory=NoiseConfig)
     train: TrainConfig = field(default_factory=TrainConfig)
+    generate: dict[str, Any] = field(default_factory=dict)  # search settings for validation, saved with the model
 
     def __post_init__(self) -> None:
         _require_range(self, "", "seed", 0, 2**63)
@@ -156,12 +191,51 @@ class Config:
 
 @dataclass(frozen=True, kw_only=True)
 class SearchConfig:
-    """How outputs are chosen. It is saved with a model, as transformers' generation config."""
+    """How outputs are chosen. Lengths are in subwords, the start token and `</s>` included, as in transformers."""
 
     beam: int = 4  # 1 is greedy search
-    max_length: int = 128  # of an output, in subwords, the start token and `</s>` included
+    max_length: int = 128
+    min_length: int = 0
+    max_length_ratio: float | None = None  # times each input's own length, within max_length
+    min_length_ratio: float | None = None
     length_penalty: float = 1.0  # a finished output scores its log-probability / length^penalty
+    repetition_penalty: float = 1.0  # above 1, tokens already written become less likely
+    no_repeat_ngram: int = 0  # no sequence of this many subwords is written twice
+    no_source_ngram: int = 0  # no sequence of this many subwords is copied from the input
+    early_stopping: bool | str = True  # true: stop at `beam` finished outputs; false or never: while none can improve
+    n_best: int = 1  # outputs per input
+    sample: bool = False  # draw outputs at random instead of searching
+    temperature: float = 1.0  # this and the next three are for sampling
+    top_k: int = 0  # draw from this many likeliest subwords; 0 is all
+    top_p: float = 1.0  # draw from the likeliest subwords that make up this probability
+    seed: int = 1
+    force_bos: bool = True  # where the layout has a second fixed token, write it rather than predict it
+    force_eos: bool = False  # write `</s>` in the last place that the limit allows
 
     def __post_init__(self) -> None:
-        _require_range(self, "", "beam", 1, 257)
+        _require_range(self, "", "beam n_best", 1, most=256)
         _require_range(self, "", "max_length", 2)
+        _require_range(self, "", "min_length min_length_ratio no_repeat_ngram no_source_ngram top_k", 0)
+        _require_range(self, "", "max_length_ratio repetition_penalty temperature", 1e-6)
+        _require_range(self, "", "length_penalty", -10, most=10)
+        _require_range(self, "", "top_p", 1e-6, most=1)
+        _require_range(self, "", "seed", 0, 2**63)
+        if self.early_stopping not in (True, False, "never"):
+            raise ConfigError(f"early_stopping must be true, false or never, got {self.early_stopping}.")
+        if not self.sample and (self.temperature, self.top_k, self.top_p) != (1, 0, 1):
+            raise ConfigError("temperature, top_k and top_p shape sampling. Add --sample (in Python, sample=True).")
+        if not self.sample and self.n_best > self.beam:
+            raise ConfigError(f"{self.n_best} best outputs need a beam of at least {self.n_best}, not {self.beam}.")
+
+    def with_options(self, options: Mapping[str, Any]) -> "SearchConfig":
+        """Options that are None change nothing."""
+        for name, value in options.items():
+            if name not in vars(self):
+                raise ConfigError(f"There is no search option {name}.{suggestion(name, vars(self))}")
+            whole = type(getattr(self, name)) is int
+            if name != "early_stopping" and not isinstance(value, (Integral if whole else Real) | NoneType):
+                raise ConfigError(f"{name} must be a {'whole ' * whole}number, got {value!r}.")
+        given = {name: value for name, value in options.items() if value is not None}
+        if given.get("sample") and given.get("beam", 1) > 1:
+            raise ConfigError("Sampling uses no beam. For several samples of each input, set n_best (--n-best).")
+        return replace(self, **{"beam": max(self.beam, given.get("n_best", 1))} | given)

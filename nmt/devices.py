@@ -1,6 +1,8 @@
 """Choosing the device and the precision. What was asked for is used or refused, never replaced."""
 
+import ctypes
 import os
+import platform
 from pathlib import Path
 
 import psutil
@@ -43,6 +45,14 @@ def describe(device: torch.device) -> str:
     if device.type == "cuda":
         return f"cuda ({torch.cuda.get_device_name(device)})"
     return f"cpu ({torch.get_num_threads()} thread{'s' * (torch.get_num_threads() > 1)})"
+
+
+def keep_freed_memory() -> None:
+    """glibc hands every large tensor's pages back to the kernel, and faulting them in again can take a third of the time."""
+    if platform.libc_ver()[0] == "glibc":
+        libc, trim_threshold, mmap_threshold = ctypes.CDLL(None), -1, -3
+        libc.mallopt(trim_threshold, 2**31 - 1)
+        libc.mallopt(mmap_threshold, 2**31 - 1)
 
 
 def free_memory(device: torch.device) -> int:

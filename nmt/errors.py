@@ -1,7 +1,8 @@
 """The errors that a user can fix. The command line prints them without a traceback."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class NmtError(Exception):
@@ -36,3 +37,14 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     """A sentence, with its leading space, that offers the nearest choice; empty if none is near."""
     nearest = difflib.get_close_matches(word, list(choices), n=1)
     return f" Did you mean {nearest[0]}?" if nearest else ""
+
+
+@contextmanager
+def needs_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Goes around the import of an optional library."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise ConfigError(
+            f"{purpose} needs {error.name}. Install nmt with the extra [{extra}], or: pip install {error.name}"
+        ) from None

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from nmt.errors import ModelError
+from nmt.errors import ConfigError, ModelError
 
 FORMAT_VERSION = 1
 PARTIAL = ".partial"
@@ -84,6 +84,22 @@ def file_hash(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def text_hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
 def key_of(*parts: object) -> str:
     """A cache key for plain values."""
-    return hashlib.sha256(json.dumps([FORMAT_VERSION, *parts]).encode()).hexdigest()[:32]
+    return text_hash(json.dumps([FORMAT_VERSION, *parts]))[:32]
+
+
+@contextmanager
+def new_folder(output: str | Path) -> Iterator[Path]:
+    """Like `staged`, for a folder that a user named. One that holds anything is refused."""
+    path = Path(output).expanduser().resolve()
+    if path.exists() and (path.is_file() or any(path.iterdir())):
+        raise ConfigError(f"{output} exists, and what is in it would be lost. Choose a new folder, or delete it.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with staged(path) as aside:
+        aside.mkdir()
+        yield aside

@@ -41,12 +41,12 @@ class Ragged:
     def take(self, indices: Ints) -> "Ragged":
         return Ragged.from_spans(self.ids, starts_of(self.lengths)[indices], self.lengths[indices])
 
-    def framed(self, before: Sequence[int] = (), after: Sequence[int] = ()) -> "Ragged":
-        """Every sequence with the same tokens put around it."""
-        frame = np.array([*before, *after], np.int64)
+    def framed(self, before: Ints, after: Ints) -> "Ragged":
+        """Every sequence with tokens put around it: the same for all, or a row of them for each."""
+        frames = [np.broadcast_to(part, (len(self), part.shape[-1])) for part in (before, after)]
         starts = starts_of(self.lengths)
-        places = np.stack([starts] * len(before) + [starts + self.lengths] * len(after), axis=1)
-        return Ragged(np.insert(self.ids, places.ravel(), np.tile(frame, len(self))), self.lengths + len(frame))
+        places = np.stack([starts] * before.shape[-1] + [starts + self.lengths] * after.shape[-1], axis=1)
+        return Ragged(np.insert(self.ids, places.ravel(), np.hstack(frames).ravel()), self.lengths + places.shape[1])
 
     def __len__(self) -> int:
         return len(self.lengths)

@@ -6,15 +6,19 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from nmt.data.text import shards_of
 from nmt.errors import DataError
-from nmt.files import PARTIAL, key_of, remove, staged
+from nmt.files import PARTIAL, file_hash, key_of, remove, staged
+
+_REHASHED_BYTES = 2**24  # smaller files are hashed on every start
 
 
 class Cache:
     def __init__(self, folder: str | None = None) -> None:
         self.folder = Path(folder or Path(os.getenv("XDG_CACHE_HOME") or "~/.cache", "nmt")).expanduser()
+        self._hashes: dict[Path, str] = {}
 
-    def entry(self, kind: str, depends_on: object, build: Callable[[Path], None]) -> Path:
+    def entry(self, kind: str, depends_on: object, build: Callable[[Path], object]) -> Path:
         """The folder that `build` filled for these inputs. It has its final name only once it is whole."""
         entry = self.folder / f"{kind}-{key_of(depends_on)}"
         if entry.is_dir():
@@ -31,3 +35,21 @@ class Cache:
         except OSError as error:
             raise DataError(f"Cannot write to {self.folder}: {error}. Free some space, or set data.cache.") from None
         return entry
+
+    def text_hash(self, name: str) -> str:
+        """Identifies a text by its files' content and the field read, wherever they lie."""
+        return key_of([(self._file_hash(s.path), s.format, s.field.casefold()) for s in shards_of(name)])
+
+    def _file_hash(self, path: Path) -> str:
+        if not path.is_file():
+            raise DataError(f"{path} is not a regular file, and training reads it more than once. Save it first.")
+        if path not in self._hashes:
+            status = path.stat()
+            # No edit leaves the change time as it was, so a large file need be hashed only once.
+            version = [str(path.resolve()), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+            if status.st_size < _REHASHED_BYTES:
+                self._hashes[path] = file_hash(path)
+            else:
+                entry = self.entry("hash", version, lambda folder: (folder / "sha256").write_text(file_hash(path)))
+                self._hashes[path] = (entry / "sha256").read_text()
+        return self._hashes[path]

@@ -2,29 +2,28 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from nmt.config import CorpusConfig
 from nmt.data.cache import Cache
 from nmt.data.report import Incidents
-from nmt.data.store import TokenStore, mapped
+from nmt.data.store import CHUNK_LINES, TokenStore, mapped
 from nmt.data.tasks import direction_of, is_monolingual
-from nmt.data.text import require_equal_lines
+from nmt.data.text import require_equal_lines, require_same_shards, shards_of
 from nmt.errors import DataError
 from nmt.files import read_versioned, write_versioned
 from nmt.ragged import Ints
-from nmt.tokenizer.wrapper import SOURCE_SPECIALS, TARGET_SPECIALS, Tokenizer
+from nmt.tokenizer.layout import SOURCE_SPECIALS
+from nmt.tokenizer.wrapper import Tokenizer
 
 # The columns of a table of spans. Lengths count subwords alone.
 SOURCE_START, SOURCE_LENGTH, TARGET_START, TARGET_LENGTH = range(4)
 
 BLANK, TOO_LONG = "dropped for a blank side", "dropped for length"
 CUT, SPLIT = "cut to the length limit", "split at the length limit"
-_CHUNK_LINES = 2**18
 
 
 @dataclass
@@ -37,14 +36,16 @@ class Report(Incidents):
     target_tokens: int = 0
     longest_source: int = 0
     longest_target: int = 0
+    histogram: list[int] = field(default_factory=lambda: [0] * 32)  # entry N: examples with a longer side up to 2^N
 
-    def count(self, spans: Ints) -> None:
-        sources, targets = spans[:, SOURCE_LENGTH] + SOURCE_SPECIALS, spans[:, TARGET_LENGTH] + TARGET_SPECIALS
-        self.examples += len(spans)
+    def count(self, sources: Ints, targets: Ints) -> None:
+        self.examples += len(sources)
         self.source_tokens += int(sources.sum())
         self.target_tokens += int(targets.sum())
         self.longest_source = max(self.longest_source, int(sources.max(initial=0)))
         self.longest_target = max(self.longest_target, int(targets.max(initial=0)))
+        buckets = np.searchsorted(2 ** np.arange(32), np.maximum(sources, targets))
+        self.histogram = (np.bincount(buckets, minlength=32) + self.histogram).tolist()
 
 
 class Corpus:
@@ -54,16 +55,19 @@ class Corpus:
         self.config, self.direction = config, direction_of(config)
         self.name = " + ".join(dict.fromkeys(config.files))
         self.layout = tokenizer.layout(self.direction.source, self.direction.target)
-        self.source, self.target = (TokenStore.of(path, tokenizer, cache) for path in config.files)
-        require_equal_lines(config.files[0], self.source.lines, config.files[1], self.target.lines)
+        self.source, self.target = (
+            TokenStore.of(name, tokenizer, cache, joinable=config.documents) for name in config.files
+        )
+        self._require_alignment()
 
-        self._word_starts = tokenizer.word_starts
-        # Limits that no line reaches all give the same table, so they share one cache entry.
-        self._source_room = min(max_length - SOURCE_SPECIALS, self.source.longest)
-        self._target_room = min(max_length - TARGET_SPECIALS, self.target.longest)
+        self._word_starts, self._target_specials = tokenizer.word_starts, tokenizer.family.target_specials
         self._splits = is_monolingual(config) and config.task == "denoise"
         self._cuts_source, self._cuts_target = dev or config.task == "summarize", dev
-        stores = self.source.folder.name, self.target.folder.name
+        self._source_room, self._target_room = max_length - SOURCE_SPECIALS, max_length - self._target_specials
+        if not config.documents:  # limits that no line reaches all give the same table, so they share a cache entry
+            self._source_room = min(self._source_room, self.source.summary.longest)
+            self._target_room = min(self._target_room, self.target.summary.longest)
+        stores = self.source.folder.name, self.target.folder.name, self._target_specials, config.documents
         rules = self._source_room, self._target_room, self._splits, self._cuts_source, self._cuts_target
         folder = cache.entry("examples", [stores, rules], self._write)
 
@@ -76,14 +80,30 @@ class Corpus:
     def __len__(self) -> int:
         return len(self.spans)
 
+    @property
+    def sides(self) -> list[tuple[str, TokenStore]]:
+        """The language and the store of the source, then of the target."""
+        return [(self.direction.source, self.source), (self.direction.target, self.target)]
+
+    def _require_alignment(self) -> None:
+        """Shard by shard, since two errors could cancel out in the total."""
+        source, target = self.config.files
+        sources = list(zip(shards_of(source), self.source.summary.shards, strict=True))
+        targets = list(zip(shards_of(target), self.target.summary.shards, strict=True))
+        require_same_shards(source, sources, target, targets)
+        for one, other in zip(sources, targets, strict=True):
+            require_equal_lines(*one, *other)
+
     def _write(self, folder: Path) -> None:
         report = Report(lines=self.source.lines)
+        shard_ends = np.cumsum(self.source.summary.shards).tolist()
+        edges = sorted({*range(0, self.source.lines, CHUNK_LINES), *shard_ends})  # no document crosses an edge
         with (folder / "spans").open("wb") as file:
-            for first in range(0, self.source.lines, _CHUNK_LINES):
-                spans = np.stack([*self.source.spans(first, _CHUNK_LINES), *self.target.spans(first, _CHUNK_LINES)], 1)
+            for first, end in itertools.pairwise(edges):
+                spans = np.stack([*self.source.spans(first, end - first), *self.target.spans(first, end - first)], 1)
                 numbers = first + 1 + np.arange(len(spans))
                 spans = (self._fit_text if self._splits else self._fit_pairs)(spans, numbers, report)
-                report.count(spans)
+                report.count(spans[:, SOURCE_LENGTH] + SOURCE_SPECIALS, spans[:, TARGET_LENGTH] + self._target_specials)
                 file.write(spans.tobytes())
         write_versioned(folder / "report.json", asdict(report))
 
@@ -107,11 +127,22 @@ class Corpus:
         report.note(SPLIT, numbers[long])
         cuts = (self._cuts(start, start + length) for start, length in zip(starts[long], lengths[long], strict=True))
         edges = np.unique(np.concatenate([starts, starts + lengths, np.fromiter(itertools.chain(*cuts), np.int64)]))
+        if self.config.documents:
+            edges = self._joined(edges, np.append(starts[lengths == 0], edges[-1]))
         return np.stack([edges[:-1], np.diff(edges)] * 2, axis=1)
 
     def _cuts(self, start: int, end: int) -> Iterator[int]:
         """Where to split a long line: before the last word that starts within the limit, if there is one."""
         while end - start > self._source_room:
-            window: NDArray[np.bool_] = self._word_starts[self.source.ids[start + 1 : start + self._source_room + 1]]
+            window = self._word_starts[self.source.ids[start + 1 : start + self._source_room + 1]]
             start += self._source_room - int(window[::-1].argmax())
             yield start
+
+    def _joined(self, edges: Ints, document_ends: Ints) -> Ints:
+        """The edges that remain when each example takes lines until the limit or its document's end."""
+        ends = document_ends[np.searchsorted(document_ends, edges[:-1], "right")]
+        following = np.searchsorted(edges, np.minimum(edges[:-1] + self._source_room, ends), "right") - 1
+        kept = [0]
+        while kept[-1] < len(following):
+            kept.append(following[kept[-1]])
+        return edges[kept]

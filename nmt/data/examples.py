@@ -1,5 +1,6 @@
 """Turns drawn examples into what the model reads: shared among processes, noised, framed and cut into passes."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -11,7 +12,8 @@ from nmt.data.noise import Noise
 from nmt.data.randomness import derive
 from nmt.data.sampling import Draw
 from nmt.ragged import Ints, Ragged
-from nmt.tokenizer.wrapper import SOURCE_SPECIALS, Layout, Tokenizer
+from nmt.tokenizer.layout import SOURCE_SPECIALS, Layout
+from nmt.tokenizer.wrapper import Tokenizer
 
 
 @dataclass(frozen=True)
@@ -53,20 +55,38 @@ class ExampleMaker:
         self, corpora: Sequence[Corpus], tokenizer: Tokenizer, noise: NoiseConfig, max_length: int, seed: int
     ) -> None:
         self._corpora, self._seed = corpora, seed
+        self._noised = np.array([bool(corpus.config.noise) for corpus in corpora])
         self._noise = Noise(noise, tokenizer, max_length - SOURCE_SPECIALS)
+        self._layouts = Layout.stack([corpus.layout for corpus in corpora])
 
     def __call__(self, draw: Draw) -> Examples:
-        parts = [self._make(index, draw[np.flatnonzero(draw.corpus == index)]) for index in np.unique(draw.corpus)]
-        sides = ([part.source for part in parts], [part.target for part in parts], [part.labels for part in parts])
-        return Examples(*map(Ragged.concatenate, sides))
+        """The examples come out by corpus, those with noise first."""
+        draw = draw[np.lexsort([draw.corpus, ~self._noised[draw.corpus]])]
+        noised = int(self._noised[draw.corpus].sum())
+        sources = [self._with_noise(draw[:noised])] if noised else []
+        for corpus, spans in self._by_corpus(draw[noised:]):
+            sources.append(Ragged.from_spans(corpus.source.ids, spans[:, SOURCE_START], spans[:, SOURCE_LENGTH]))
+        targets = [
+            Ragged.from_spans(corpus.target.ids, spans[:, TARGET_START], spans[:, TARGET_LENGTH])
+            for corpus, spans in self._by_corpus(draw)
+        ]
+        return Examples.framed(Ragged.concatenate(sources), Ragged.concatenate(targets), self._layouts[draw.corpus])
 
     def passes(self, draw: Draw, tokens: int) -> list[Examples]:
         return list(self(draw).passes(tokens)) if len(draw) else []
 
-    def _make(self, index: int, draw: Draw) -> Examples:
-        corpus, spans = self._corpora[index], draw.spans
-        source = Ragged.from_spans(corpus.source.ids, spans[:, SOURCE_START], spans[:, SOURCE_LENGTH])
-        target = Ragged.from_spans(corpus.target.ids, spans[:, TARGET_START], spans[:, TARGET_LENGTH])
-        if corpus.config.noise:
-            source = self._noise(source, derive(derive(self._seed, 2 * index + 2), draw.visit))
-        return Examples.framed(source, target, corpus.layout)
+    def _by_corpus(self, draw: Draw) -> Iterator[tuple[Corpus, Ints]]:
+        edges = np.flatnonzero(np.diff(draw.corpus, prepend=-1, append=-1))
+        for start, end in itertools.pairwise(edges):
+            yield self._corpora[draw.corpus[start]], draw.spans[start:end]
+
+    def _with_noise(self, draw: Draw) -> Ragged:
+        texts, line_starts, tokens = [], [np.empty(0, np.int64)], 0
+        for corpus, spans in self._by_corpus(draw):
+            starts, lengths = spans[:, SOURCE_START], spans[:, SOURCE_LENGTH]
+            texts.append(Ragged.from_spans(corpus.source.ids, starts, lengths))
+            if corpus.config.documents:
+                line_starts.append(tokens + corpus.source.line_starts(starts, lengths))
+            tokens += lengths.sum()
+        keys = derive(derive(self._seed, 2 * draw.corpus + 2), draw.visit)
+        return self._noise(Ragged.concatenate(texts), keys, np.concatenate(line_starts))

@@ -8,14 +8,14 @@ import numpy as np
 from nmt.data.corpus import TARGET_LENGTH
 from nmt.data.randomness import derive, permute
 from nmt.ragged import Ints
-from nmt.tokenizer.wrapper import TARGET_SPECIALS
 
 _LOOK_AHEAD = 2**15  # examples planned at once; any value gives the same order
 
 
-def sampling_shares(sizes: Sequence[int], temperature: float) -> list[float]:
-    weights = (np.array(sizes) / max(sizes)) ** (1 / temperature)
-    return list((weights / weights.sum()).tolist())
+def sampling_shares(sizes: Sequence[int], temperature: float, weights: Sequence[float] = ()) -> list[float]:
+    """By the weights, if there are any, and otherwise by size."""
+    scaled = np.array(weights) if weights else (np.array(sizes) / max(sizes)) ** (1 / temperature)
+    return list((scaled / scaled.sum()).tolist())
 
 
 @dataclass(frozen=True)
@@ -48,17 +48,13 @@ class Draw:
     def __getitem__(self, which: slice | Ints) -> "Draw":
         return Draw(self.corpus[which], self.visit[which], self.spans[which])
 
-    @property
-    def target_lengths(self) -> Ints:
-        return self.spans[:, TARGET_LENGTH] + TARGET_SPECIALS
-
 
 class Sampler:
     """Blends corpora evenly: one with share p takes a turn every 1/p draws, and is reshuffled for each pass."""
 
-    def __init__(self, tables: Sequence[Ints], seed: int, cursor: Cursor) -> None:
+    def __init__(self, tables: Sequence[Ints], seed: int, cursor: Cursor, target_specials: int = 1) -> None:
         self.cursor = cursor
-        self._tables, self._seed = tables, seed
+        self._tables, self._seed, self._specials = tables, seed, target_specials
         self._ahead: Draw
         self._ends: Ints  # the running total of target tokens before each example ahead, and after the last
         self._plan(_LOOK_AHEAD)
@@ -72,6 +68,9 @@ class Sampler:
         self.cursor = Cursor(self.cursor.shares, taken.tolist(), self.cursor.origin)
         return drawn
 
+    def target_lengths(self, draw: Draw) -> Ints:
+        return draw.spans[:, TARGET_LENGTH] + self._specials
+
     def _fitting(self, tokens: int | None, examples: int | None) -> int:
         count = int(np.searchsorted(self._ends, self._ends[0] + tokens, "right")) - 1 if tokens else len(self._ahead)
         return max(min(count, examples or count), 1)
@@ -84,7 +83,7 @@ class Sampler:
         spans = np.concatenate([self._look_up(index, taken[index] + np.arange(n)) for index, n in enumerate(enough)])
         turn = (visit - origin[corpus] + 0.5) / shares[corpus]
         self._ahead = Draw(corpus, visit, spans)[np.argsort(turn, kind="stable")[:count]]
-        self._ends = np.concatenate([[0], np.cumsum(self._ahead.target_lengths)])
+        self._ends = np.concatenate([[0], np.cumsum(self.target_lengths(self._ahead))])
 
     def _look_up(self, corpus: int, visits: Ints) -> Ints:
         table = self._tables[corpus]

@@ -1,7 +1,9 @@
 """A text, tokenized once and memory-mapped: `ids` holds its subwords, `offsets` where each line starts."""
 
-import functools
-from collections.abc import Iterable, Iterator
+import resource
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,76 +11,119 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nmt.data.cache import Cache
-from nmt.data.text import existing_file, is_blank, read_lines
+from nmt.data.lines import is_blank
+from nmt.data.report import Incidents
+from nmt.data.text import Shard, shards_of
 from nmt.errors import DataError
-from nmt.files import file_hash, read_versioned, write_versioned
-from nmt.ragged import Ints, Ragged
+from nmt.files import read_versioned, write_versioned
+from nmt.prefetch import prefetched
+from nmt.ragged import Ints, positions_of, starts_of
+from nmt.terminal import progress_bar
 from nmt.tokenizer.wrapper import Tokenizer
 
-CHUNK_CHARACTERS = 2**21
+CHUNK_CHARACTERS, CHUNK_LINES = 2**21, 2**18
+ALTERED, UNKNOWN = "altered by the tokenizer", "with <unk>"
 
 
-def content_hash(path: str) -> str:
-    file = existing_file(path)
-    if not file.is_file():
-        raise DataError(f"{path} is not a regular file, and training reads it more than once. Save it to a file first.")
-    status = file.stat()
-    return _hash(file.resolve(), status.st_ino, status.st_size, status.st_ctime_ns)
-
-
-@functools.cache
-def _hash(file: Path, *version: int) -> str:
-    return file_hash(file)
+@dataclass
+class Summary(Incidents):
+    dtype: str = "uint16"
+    shards: list[int] = field(default_factory=list)  # the lines of each, blank ones at a file's end aside
+    tokens: int = 0
+    words: int = 0
+    characters: int = 0
+    unknown: int = 0  # tokens
+    longest: int = 0
 
 
 def mapped(path: Path, dtype: Any, count: int) -> NDArray[Any]:
-    if path.stat().st_size != count * np.dtype(dtype).itemsize:
+    if not path.is_file() or path.stat().st_size != count * np.dtype(dtype).itemsize:
         raise DataError(f"The cached file {path} is damaged. Delete its folder, and it will be rebuilt.")
+    # Each map holds a file open, and hundreds of corpora would pass the usual limit of 1,024.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 < soft < 10_240:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (10_240 if hard < 0 else min(hard, 10_240), hard))
     return np.asarray(np.memmap(path, dtype, "r")) if count else np.empty(0, dtype)
 
 
 class TokenStore:
     def __init__(self, folder: Path) -> None:
-        summary = read_versioned(folder / "store.json")
-        self.folder = folder
-        self.lines: int = summary["lines"]  # blank ones at the end aside
-        self.longest: int = summary["longest"]
-        self.ids = mapped(folder / "ids", summary["dtype"], summary["tokens"])
+        self.folder, self.summary = folder, Summary(**read_versioned(folder / "store.json"))
+        self.lines = sum(self.summary.shards)
+        self.ids = mapped(folder / "ids", self.summary.dtype, self.summary.tokens)
 
     @classmethod
-    def of(cls, path: str, tokenizer: Tokenizer, cache: Cache) -> "TokenStore":
-        inputs = [content_hash(path), tokenizer.hash]
-        return cls(cache.entry("tokens", inputs, lambda folder: write_store(folder, read_lines(path), tokenizer)))
+    def of(cls, name: str, tokenizer: Tokenizer, cache: Cache, *, joinable: bool = False) -> "TokenStore":
+        """With `joinable`, a run of lines reads as one text. SentencePiece starts each with a space anyway."""
+        spaced = joinable and tokenizer.byte_level
+        inputs = [cache.text_hash(name), tokenizer.hash, repr(tokenizer.backend.normalizer), spaced]
+        return cls(cache.entry("tokens", inputs, lambda folder: write_store(folder, shards_of(name), tokenizer, spaced)))
 
     def spans(self, first: int, count: int) -> tuple[Ints, Ints]:
         """The starts and lengths of a run of lines. They are read, not mapped, so that a scan takes no memory."""
         offsets = np.fromfile(self.folder / "offsets", np.int64, min(count, self.lines - first) + 1, offset=8 * first)
         return offsets[:-1], np.diff(offsets)
 
+    def read(self, start: int, count: int) -> NDArray[Any]:
+        return np.fromfile(self.folder / "ids", self.ids.dtype, count, offset=start * self.ids.itemsize)
 
-def write_store(folder: Path, lines: Iterable[str], tokenizer: Tokenizer) -> None:
-    dtype = "uint16" if len(tokenizer) <= 2**16 else "uint32"
-    seen = written = tokens = longest = 0
-    with (folder / "ids").open("wb") as ids, (folder / "offsets").open("wb") as offsets:
+    def line_starts(self, starts: Ints, lengths: Ints) -> Ints:
+        """Where lines begin within these spans, once the spans are laid end to end."""
+        first, last = np.searchsorted(self._offsets, [starts, starts + lengths])
+        lines = np.repeat(first, last - first) + positions_of(last - first)
+        return self._offsets[lines] + np.repeat(starts_of(lengths) - starts, last - first)
+
+    @cached_property
+    def _offsets(self) -> Ints:
+        return mapped(self.folder / "offsets", np.int64, self.lines + 1)
+
+
+def write_store(folder: Path, shards: Sequence[Shard], tokenizer: Tokenizer, spaced: bool) -> None:
+    """The tokenizer works on all cores, while one thread reads ahead of it and this one writes behind it."""
+    summary = Summary(dtype="uint16" if len(tokenizer) <= 2**16 else "uint32")
+    with (folder / "ids").open("wb") as ids, (folder / "offsets").open("wb") as offsets, progress_bar() as bar:
         offsets.write(np.int64(0).tobytes())
-        for chunk in _chunks(lines):
-            encoded = Ragged.from_lists(tokenizer.encode(chunk))
-            ids.write(encoded.ids.astype(dtype).tobytes())
-            offsets.write((tokens + np.cumsum(encoded.lengths)).tobytes())
-            if len(encoded.ids):
-                written = seen + int(np.flatnonzero(encoded.lengths)[-1]) + 1
-            seen, tokens = seen + len(chunk), tokens + len(encoded.ids)
-            longest = max(longest, int(encoded.lengths.max()))
-    write_versioned(folder / "store.json", {"lines": written, "tokens": tokens, "longest": longest, "dtype": dtype})
+        task = bar.add_task("", total=len(shards) if len(shards) > 1 else None)
+        for shard in shards:
+            summary.shards.append(0)
+            chunks = prefetched(_chunks(shard.lines(), spaced, keep_last_blanks=bool(shard.field)))
+            for lines, encoded in prefetched((lines, tokenizer.encode(lines)) for lines in chunks):
+                ids.write(encoded.ids.astype(summary.dtype).tobytes())
+                offsets.write((summary.tokens + np.cumsum(encoded.lengths)).tobytes())
+                if not tokenizer.lossless:
+                    numbers = sum(summary.shards) + 1 + np.arange(len(lines))
+                    unknown = np.repeat(numbers, encoded.lengths)[encoded.ids == tokenizer.controls["<unk>"]]
+                    altered = [a != b for a, b in zip(lines, tokenizer.decode(encoded), strict=True)]
+                    summary.note(UNKNOWN, np.unique(unknown))
+                    summary.note(ALTERED, numbers[altered])
+                    summary.unknown += len(unknown)
+                begins = tokenizer.word_starts[encoded.ids]
+                begins[starts_of(encoded.lengths)[encoded.lengths > 0]] = True
+                summary.shards[-1] += len(lines)
+                summary.tokens += len(encoded.ids)
+                summary.words += int(np.count_nonzero(begins))
+                summary.characters += sum(map(len, lines))
+                summary.longest = max(summary.longest, int(encoded.lengths.max()))
+                bar.update(task, description=f"tokenizing {shard}: {summary.shards[-1]:,} lines")
+            bar.advance(task)
+    write_versioned(folder / "store.json", asdict(summary))
 
 
-def _chunks(lines: Iterable[str]) -> Iterator[list[str]]:
-    chunk, size = [], 0
+def _chunks(lines: Iterable[str], spaced: bool, keep_last_blanks: bool) -> Iterator[list[str]]:
+    """Blank lines wait until text follows them, since those at a file's end do not count."""
+    chunk: list[str] = []
+    size, blanks, follows_text = 0, 0, False
     for line in lines:
-        chunk.append("" if is_blank(line) else line)
-        size += len(line) + 1
+        if is_blank(line):
+            blanks, follows_text = blanks + 1, False
+            continue
+        if blanks:
+            chunk += [""] * blanks
+            size, blanks = size + blanks, 0
+        chunk.append(f" {line}" if spaced and follows_text else line)
+        size, follows_text = size + len(line) + 8, True
         if size >= CHUNK_CHARACTERS:
             yield chunk
             chunk, size = [], 0
-    if chunk:
+    if chunk := chunk + [""] * blanks * keep_last_blanks:
         yield chunk

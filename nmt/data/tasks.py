@@ -1,15 +1,15 @@
 """Works out each corpus's languages, its task and whether it is masked, and refuses to guess."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from nmt.config import CorpusConfig, DataConfig, Task
-from nmt.data.text import existing_file
+from nmt.data.text import shards_of
 from nmt.errors import ConfigError
 from nmt.settings import with_defaults
 from nmt.tokenizer.languages import UNNAMED, Direction, checked_language, language_of
+from nmt.tokenizer.wrapper import Tokenizer
 
 
 def direction_of(corpus: CorpusConfig) -> Direction:
@@ -28,26 +28,33 @@ def languages_of(corpora: Sequence[CorpusConfig]) -> list[str]:
 
 
 def is_monolingual(corpus: CorpusConfig) -> bool:
-    source, target = corpus.files
-    return Path(source).resolve() == Path(target).resolve()
+    source, target = ([(s.path.resolve(), s.field) for s in shards_of(name)] for name in corpus.files)
+    return source == target
 
 
-def resolve_corpora(data: DataConfig, model_languages: Sequence[str]) -> DataConfig:
+def resolve_corpora(data: DataConfig, model_languages: Sequence[str], tokenizer: Tokenizer | None = None) -> DataConfig:
     """Fills in every corpus. A dev set takes what it leaves unsaid from the one trained direction that fits it."""
     if not data.train:
         raise ConfigError(
             "There is no training data. Give --text FILE to pretrain, --source FILE --target FILE to fine-tune, "
             "or data.train in a config file."
         )
-    train = [_resolve(corpus, model_languages, []) for corpus in data.train]
+    spell = tokenizer.language if tokenizer else str
+    train = [way for corpus in data.train for way in _ways(_resolve(corpus, model_languages, [], spell))]
     trained = directions_of(train)
     for direction in trained:
+        rivals = [d for d in trained if d.source == direction.source and d != direction and d.task != "denoise"]
+        if tokenizer and not tokenizer.family.tag and rivals and direction.task != "denoise":
+            raise ConfigError(
+                f"BART has no language tags, so it could not tell {direction} from {rivals[0]}. "
+                "Train a model for each, or start from an mBART."
+            )
         if direction.task == "summarize" and replace(direction, task="paraphrase") in trained:
             raise ConfigError(
                 f"{direction.source} is both summarized and paraphrased, and the model could not tell which is wanted. "
                 f"Give one of them a target language of its own, such as {direction.target}_summary."
             )
-    dev = [_resolve(corpus, model_languages, trained) for corpus in data.dev]
+    dev = [way for corpus in data.dev for way in _ways(_resolve(corpus, model_languages, trained, spell))]
     known = [*model_languages, *languages_of(train)]
     for corpus in dev:
         if unknown := [code for code in languages_of([corpus]) if code not in known]:
@@ -55,12 +62,22 @@ def resolve_corpora(data: DataConfig, model_languages: Sequence[str]) -> DataCon
     return replace(data, train=train, dev=dev)
 
 
-def _resolve(corpus: CorpusConfig, model_languages: Sequence[str], trained: Sequence[Direction]) -> CorpusConfig:
+def _ways(corpus: CorpusConfig) -> list[CorpusConfig]:
+    if not corpus.both_directions:
+        return [corpus]
+    if corpus.task in ("summarize", "denoise"):
+        raise ConfigError(f"{corpus.files[0]} is to {corpus.task}, which has one direction. Leave out both_directions.")
+    there = replace(corpus, both_directions=False)
+    languages = {"source_language": there.target_language, "target_language": there.source_language}
+    return [there, replace(there, source=there.target, target=there.source, **cast(Any, languages))]
+
+
+def _resolve(
+    corpus: CorpusConfig, model_languages: Sequence[str], trained: Sequence[Direction], spell: Callable[[str], str]
+) -> CorpusConfig:
     stated = corpus.source_language or corpus.language, corpus.target_language or corpus.language
-    source, target = (
-        checked_language(code) if code else language_of(existing_file(path))
-        for code, path in zip(stated, corpus.files, strict=True)
-    )
+    codes = (checked_language(code) if code else _named(name) for code, name in zip(stated, corpus.files, strict=True))
+    source, target = (code and spell(code) for code in codes)
     task = corpus.task or ("denoise" if is_monolingual(corpus) else None)
     fitting = [
         d for d in trained if source in (None, d.source) and target in (None, d.target) and task in (None, d.task)
@@ -75,6 +92,13 @@ def _resolve(corpus: CorpusConfig, model_languages: Sequence[str], trained: Sequ
     if corpus.text:
         return replace(corpus, language=source)
     return replace(corpus, source_language=source, target_language=target)
+
+
+def _named(name: str) -> str | None:
+    named = {language_of(str(shard)) for shard in shards_of(name)}
+    if len(named) > 1:
+        raise ConfigError(f"{name} matches files with several extensions. Give each language a corpus of its own.")
+    return named.pop()
 
 
 def _only_language(corpus: CorpusConfig, path: str, model_languages: Sequence[str]) -> str:

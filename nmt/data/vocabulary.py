@@ -1,17 +1,20 @@
 """Builds a tokenizer from text files."""
 
+import itertools
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
-from nmt.config import DEFAULT_VOCAB_SIZE
+from nmt.config import CorpusConfig, TokenizerConfig
 from nmt.data.cache import Cache
-from nmt.data.store import content_hash
-from nmt.data.text import read_lines
-from nmt.errors import ConfigError
-from nmt.files import staged
+from nmt.data.tasks import direction_of, languages_of
+from nmt.data.text import Name, read_lines, shards_of
+from nmt.files import new_folder
 from nmt.terminal import show_logs
 from nmt.tokenizer.languages import UNNAMED, checked_language, language_of
+from nmt.tokenizer.storage import load_tokenizer, save_tokenizer
 from nmt.tokenizer.training import train_tokenizer
 from nmt.tokenizer.wrapper import Tokenizer
 
@@ -19,35 +22,44 @@ log = logging.getLogger(__name__)
 
 
 def build_tokenizer(
-    files: Sequence[str | Path],
-    output: str | Path,
-    *,
-    vocab_size: int = DEFAULT_VOCAB_SIZE,
-    languages: Sequence[str] | None = None,
+    files: Sequence[Name], output: str | Path, *, languages: Sequence[str] | None = None, **settings: Any
 ) -> Tokenizer:
-    """Learns a tokenizer and saves it in the new folder `output`. Languages default to the files' extensions."""
+    """Learns a tokenizer and saves it in the new folder `output`.
+
+    Languages default to the files' extensions. `settings` are those under `tokenizer` in a config, such as vocab_size.
+    """
     show_logs()
-    output = Path(output).expanduser().resolve()
-    if output.exists() and (output.is_file() or any(output.iterdir())):
-        raise ConfigError(
-            f"{output} exists, and models may depend on what is in it. Choose a new folder, or delete it."
-        )
-    codes = [checked_language(code) for code in languages or [language_of(file) or UNNAMED for file in files]]
-    tokenizer = train_tokenizer([read_lines(file) for file in files], codes, vocab_size)
-    output.parent.mkdir(parents=True, exist_ok=True)
-    with staged(output) as aside:
-        aside.mkdir()
-        tokenizer.save(aside, codes[0])
+    config, texts = TokenizerConfig(**settings), by_language(files)
+    codes = [checked_language(code) for code in languages or texts]
+    with new_folder(output) as folder:
+        tokenizer = train_tokenizer(texts, codes, config)
+        save_tokenizer(tokenizer, folder, codes[0], codes[0])
     log.info(f"Saved a tokenizer of {len(tokenizer):,} ids for {', '.join(tokenizer.languages)} in {output}.")
     return tokenizer
 
 
-def cached_tokenizer(files: Sequence[str], languages: Sequence[str], vocab_size: int, cache: Cache) -> Tokenizer:
+def by_language(files: Sequence[Name]) -> dict[str, Iterable[str]]:
+    shards = [str(shard) for file in files for shard in shards_of(file)]
+    return _grouped([(language_of(shard) or UNNAMED, shard) for shard in shards])
+
+
+def _grouped(texts: Sequence[tuple[str, str]]) -> dict[str, Iterable[str]]:
+    return {
+        language: itertools.chain(*(read_lines(name) for code, name in texts if code == language))
+        for language in dict.fromkeys(code for code, _ in texts)
+    }
+
+
+def cached_tokenizer(corpora: Sequence[CorpusConfig], config: TokenizerConfig, cache: Cache) -> Tokenizer:
     """The tokenizer of a run that names none. The first process builds it, and the others wait."""
-    texts = {content_hash(file): file for file in files}
+    languages, texts = languages_of(corpora), {}
+    for corpus, direction in zip(corpora, map(direction_of, corpora), strict=True):
+        for language, name in zip((direction.source, direction.target), corpus.files, strict=True):
+            texts[language, cache.text_hash(name)] = language, name
 
     def build(folder: Path) -> None:
-        log.info(f"Building a tokenizer from {len(texts)} file{'s' * (len(texts) > 1)}.")
-        train_tokenizer([read_lines(file) for file in texts.values()], languages, vocab_size).save(folder, languages[0])
+        log.info(f"Building a tokenizer from {len(texts)} text{'s' * (len(texts) > 1)}.")
+        tokenizer = train_tokenizer(_grouped(list(texts.values())), languages, config)
+        save_tokenizer(tokenizer, folder, languages[0], languages[0])
 
-    return Tokenizer.load(cache.entry("tokenizer", [list(texts), languages, vocab_size], build))
+    return load_tokenizer(cache.entry("tokenizer", [list(texts), asdict(config)], build))

@@ -1,142 +1,182 @@
-"""A trained model as users call it. Validation, the command line and the Python API all decode through it."""
+"""A trained model as users call it."""
 
-import itertools
 import logging
-import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any, TypeVar
 
-from nmt.config import Device, Precision, SearchConfig
+import numpy as np
+
+from nmt.cluster import Cluster
+from nmt.config import Device, Precision
 from nmt.data.report import Incidents
-from nmt.data.text import is_blank
-from nmt.decoding.cache import bytes_per_input
-from nmt.decoding.search import search
-from nmt.devices import DTYPES, choose_device, choose_precision
-from nmt.errors import ConfigError, ModelError
-from nmt.model.factory import create_model
-from nmt.model.folder import ModelInfo, find_model, read_info
+from nmt.decoding import probes
+from nmt.decoding.decoder import WINDOW, Decoder, Output, cut, windows
+from nmt.devices import DTYPES, choose_precision, keep_freed_memory
+from nmt.errors import ConfigError, DataError, ModelError
+from nmt.model.factory import load_weights
+from nmt.model.folder import ModelInfo, read_info
+from nmt.model.frozen import frozen_model
+from nmt.model.locating import find_model
 from nmt.model.transformer import Transformer
 from nmt.ragged import Ragged
 from nmt.terminal import show_logs
-from nmt.tokenizer.languages import Direction, checked_language
-from nmt.tokenizer.wrapper import SOURCE_SPECIALS, Layout
+from nmt.tokenizer.languages import UNNAMED, Direction, checked_language
+from nmt.tokenizer.layout import SOURCE_SPECIALS, Layout
 
 log = logging.getLogger(__name__)
 
-WINDOW = 2048  # lines that are read ahead and sorted by length
-MAX_BATCH, BATCH_BYTES = 128, 2**30  # limits on a batch whose size is not given
-INPUT_CUT, OUTPUT_CUT = "cut to the length limit before decoding", "with output stopped by the length limit"
+Item, Answer = TypeVar("Item"), TypeVar("Answer")
 
 
-def load(path: str | Path, *, device: Device = "auto", precision: Precision = "fp32") -> "Model":
-    """Loads a run folder or a model folder. In fp32, outputs are those of transformers' `generate`."""
-    show_logs()
-    folder, place = find_model(path), choose_device(device)
+def load(name: str | Path, *, device: Device = "auto", precision: Precision = "fp32", shared: bool = False) -> "Model":
+    """Loads a run folder, a model folder or a hub name. In fp32, outputs are those of transformers' `generate`.
+
+    With `shared`, the processes of a torchrun launch divide the work of each call, whose input the first one reads.
+    """
+    cluster = Cluster(device, join=shared)
+    show_logs(quiet=not cluster.is_main)
+    keep_freed_memory()
+    folder = find_model(name)
     info = read_info(folder)
-    dtype = DTYPES[choose_precision(precision, place)]
-    return Model(create_model(info.shape, saved=folder).to(place, dtype).eval(), info)
+    weights = load_weights(folder, info.shape, DTYPES[choose_precision(precision, cluster.device)])
+    weights = {name: tensor.to(cluster.device) for name, tensor in weights.items()}
+    return Model(frozen_model(info.shape, weights), info, cluster)
 
 
 class Model:
-    def __init__(self, transformer: Transformer, info: ModelInfo) -> None:
-        self.transformer, self.info = transformer, info
+    """In every method, `source` and `target` are languages, needed only where the model has several directions."""
+
+    def __init__(self, transformer: Transformer, info: ModelInfo, cluster: Cluster) -> None:
+        self.transformer, self.info, self.cluster = transformer, info, cluster
 
     def direction(self, source: str | None = None, target: str | None = None) -> Direction:
-        """The direction that a request means. A language may be left out where only one trained direction fits."""
-        source, target = (checked_language(code) if code else None for code in (source, target))
+        tokenizer, trained = self.info.tokenizer, self.info.directions
+        source, target = (tokenizer.language(checked_language(code)) if code else None for code in (source, target))
         for language in filter(None, (source, target)):
-            self.info.tokenizer.tag_id(language)
-        trained = self.info.directions
+            tokenizer.require_language(language)
         fitting = [d for d in trained if source in (None, d.source) and target in (None, d.target)]
         fitting = [d for d in fitting if d.task != "denoise"] or fitting
-        if source and target:
-            return fitting[0] if fitting else Direction(source, target, "translate")
-        if len(fitting) != 1:
-            raise ModelError(
-                f"The model was trained for {', '.join(map(str, trained))}. "
-                "Say which is meant with --from and --to (in Python, source= and target=)."
-            )
-        return fitting[0]
+        if len(fitting) == 1 or (fitting and ((source and target) or not tokenizer.family.tag)):
+            return fitting[0]
+        if (source and target) or not tokenizer.family.tag:
+            return Direction(source or UNNAMED, target or UNNAMED, "translate")
+        if not trained and len(tokenizer.languages) == 1:
+            return Direction(*self.info.first_languages, "translate")
+        known = f"was trained for {', '.join(map(str, trained))}" if trained else f"has {', '.join(tokenizer.languages)}"
+        raise ModelError(f"The model {known}. Say which is meant with --from and --to (in Python, source= and target=).")
 
     def generate(
-        self,
-        lines: Iterable[str],
-        source: str | None = None,
-        target: str | None = None,
-        *,
-        beam: int | None = None,
-        max_length: int | None = None,
-        batch_size: int | None = None,
+        self, lines: Iterable[str], source: str | None = None, target: str | None = None, **options: Any
     ) -> list[str]:
-        """One output per line, in order; a blank line gives a blank. Options default to those saved with the model."""
-        return list(self.stream(lines, source, target, beam=beam, max_length=max_length, batch_size=batch_size))
+        """One output per line, in order; a blank line gives a blank. For the options, see `stream`."""
+        if (options.get("n_best") or 1) > 1:
+            raise ConfigError("generate returns one text for each line. For n-best lists and scores, call stream.")
+        return [outputs[0].text for outputs in self.stream(lines, source, target, **options)]
 
     def stream(
         self,
-        lines: Iterable[str],
+        lines: Iterable[str | None],
         source: str | None = None,
         target: str | None = None,
         *,
-        beam: int | None = None,
-        max_length: int | None = None,
         batch_size: int | None = None,
-        window: int = WINDOW,
-    ) -> Iterator[str]:
-        """Like `generate`, in bounded memory: it reads at most `window` lines ahead."""
-        if isinstance(lines, str):
-            raise ConfigError("Give a list of lines, not one string: generate([text]).")
+        fill_masks: bool = False,
+        **options: Any,
+    ) -> Iterator[list[Output]]:
+        """Yields each line's `n_best` outputs with their scores, in bounded memory. None in `lines` asks for them now.
+
+        `options` are the fields of SearchConfig, and default to those saved with the model.
+        With `fill_masks`, `<mask>` in a line stands for missing words.
+        """
+        direction, config, shape = self.direction(source, target), self.info.search.with_options(options), self.info.shape
         if batch_size is not None and batch_size < 1:
             raise ConfigError(f"The batch size must be at least 1, got {batch_size}.")
-        direction = self.direction(source, target)
-        if direction not in self.info.directions:
+        if config.max_length > shape.positions:
+            raise ConfigError(f"max_length is {config.max_length}, but the model has {shape.positions} positions.")
+        if (options.get("min_length") or 0) > config.max_length:
+            raise ConfigError(f"min_length is {config.min_length}, above max_length ({config.max_length}). Raise that.")
+        if fill_masks and self.info.tokenizer.mask >= shape.vocab_size:
+            raise ModelError("The model has no embedding for <mask>. Fill masks with a pretrained model instead.")
+        if self.info.directions and self.info.tokenizer.family.tag and direction not in self.info.directions:
             log.warning(f"The model was not trained for {direction.source} -> {direction.target}; expect poor output.")
-        options = {"beam": beam, "max_length": max_length}
-        config = replace(self.info.search, **{name: value for name, value in options.items() if value is not None})
-        if config.max_length > self.info.shape.positions:
-            raise ConfigError(
-                f"max_length is {config.max_length}, but the model has {self.info.shape.positions} positions."
-            )
+        decoder = Decoder(self.transformer, self.info, direction, config, batch_size, fill_masks)
+        return self._answers(_listed(lines), decoder, " --max-length raises it." * (config.max_length < shape.positions))
 
-        def outputs() -> Iterator[str]:
-            incidents, numbered = Incidents(), enumerate(lines, 1)
-            while chunk := dict(itertools.islice(numbered, window)):
-                yield from self.decode(chunk, direction, config, incidents, batch_size)
-            for incident in incidents:
-                log.warning(f"{incident}. --max-length raises it.")
+    def score(
+        self, pairs: Iterable[tuple[str, str]], source: str | None = None, target: str | None = None
+    ) -> Iterator[probes.PairScore]:
+        """Yields the log-probability of each pair's second text, given its first."""
+        layout, specials = self._layout(source, target), (SOURCE_SPECIALS, self.info.tokenizer.family.target_specials)
 
-        return outputs()
+        def scores(window: Mapping[int, tuple[str, str]], incidents: Incidents) -> dict[int, probes.PairScore]:
+            if any(isinstance(pair, str) or len(pair) != 2 for pair in window.values()):
+                raise DataError("Give pairs of texts: score(zip(sources, targets)).")
+            sides = [{number: pair[side] for number, pair in window.items()} for side in (0, 1)]
+            sources, targets = (self._fitted(side, n, incidents) for side, n in zip(sides, specials, strict=True))
+            return dict(zip(window, probes.pair_scores(self.transformer, sources, targets, layout), strict=True))
 
-    def decode(
+        return self._answers(pairs, scores)
+
+    def embed(self, lines: Iterable[str], language: str | None = None) -> probes.Floats:
+        """[lines, d_model]: the mean of the encoder's output over each line's tokens."""
+        layout = self._layout(language, language)
+
+        def vectors(window: Mapping[int, str], incidents: Incidents) -> dict[int, probes.Floats]:
+            inputs = layout.encoder_input(self._fitted(window, SOURCE_SPECIALS, incidents))
+            return dict(zip(window, probes.sentence_vectors(self.transformer, inputs), strict=True))
+
+        return np.array(list(self._answers(_listed(lines), vectors)), np.float32).reshape(-1, self.info.shape.d_model)
+
+    def cross_attention(
+        self, text: str, output: str | None = None, source: str | None = None, target: str | None = None
+    ) -> probes.CrossAttention:
+        """Where the decoder looks while it writes `output`, which by default is what it would generate."""
+        output = self.generate([text], source, target)[0] if output is None else output
+        layout, tokenizer = self._layout(source, target), self.info.tokenizer
+        inputs, outputs = (self._fitted({1: line}, SOURCE_SPECIALS, Incidents()) for line in (text, output))
+        framed = layout.encoder_input(inputs), layout.labels(outputs)
+        names = (tokenizer.decode(side.ids[:, None].tolist(), show_specials=True) for side in framed)
+        return probes.CrossAttention(probes.cross_attention(self.transformer, inputs, outputs, layout), *names)
+
+    def _layout(self, source: str | None, target: str | None) -> Layout:
+        direction = self.direction(source, target)
+        return self.info.tokenizer.layout(direction.source, direction.target)
+
+    def _fitted(self, lines: Mapping[int, str], specials: int, incidents: Incidents) -> Ragged:
+        encoded, room = self.info.tokenizer.encode(list(lines.values())), self.info.shape.positions - specials
+        incidents.note("cut to the model's positions", np.array(list(lines))[encoded.lengths > room])
+        return cut(encoded, room)
+
+    def _answers(
         self,
-        lines: dict[int, str],
-        direction: Direction,
-        config: SearchConfig,
-        incidents: Incidents,
-        batch_size: int | None = None,
-    ) -> list[str]:
-        """The outputs for lines given by their numbers. Those that met a length limit are noted in `incidents`."""
-        tokenizer = self.info.tokenizer
-        layout = tokenizer.layout(direction.source, direction.target)
-        numbers = [number for number, line in lines.items() if not is_blank(line)]
-        room = max(self.info.max_length, config.max_length) - SOURCE_SPECIALS
-        encoded = dict(zip(numbers, tokenizer.encode([lines[number] for number in numbers]), strict=True))
-        generated = self._search({number: ids[:room] for number, ids in encoded.items()}, layout, config, batch_size)
-        incidents.note(INPUT_CUT, [number for number in numbers if len(encoded[number]) > room])
-        incidents.note(OUTPUT_CUT, [number for number in numbers if generated[number][-1] != layout.end])
-        texts = tokenizer.decode([generated.get(number, []) for number in lines])
-        return [re.sub(r"[\r\n]", " ", text) for text in texts]
+        items: Iterable[Item | None],
+        work: Callable[[Mapping[int, Item], Incidents], Mapping[int, Answer]],
+        remedy: str = "",
+    ) -> Iterator[Answer]:
+        incidents = Incidents()
+        for window in self.cluster.from_main(windows(items, WINDOW * self.cluster.size)):
+            yield from divided(window, work, self.cluster, incidents)
+        for incident in incidents:
+            log.warning(f"{incident}.{remedy}")
 
-    def _search(
-        self, sources: dict[int, list[int]], layout: Layout, config: SearchConfig, batch_size: int | None
-    ) -> dict[int, list[int]]:
-        waiting: Sequence[int] = sorted(sources, key=lambda number: -len(sources[number]))
-        generated = {}
-        while waiting:
-            each = bytes_per_input(self.info.shape, config.beam, config.max_length, len(sources[waiting[0]]))
-            size = batch_size or min(max(BATCH_BYTES // each, 1), MAX_BATCH)
-            batch, waiting = waiting[:size], waiting[size:]
-            inputs = layout.encoder_input(Ragged.from_lists([sources[number] for number in batch]))
-            for number, best in zip(batch, search(self.transformer, inputs, layout, config), strict=True):
-                generated[number] = best.ids
-        return generated
+
+def divided(
+    items: Mapping[int, Item],
+    work: Callable[[Mapping[int, Item], Incidents], Mapping[int, Answer]],
+    cluster: Cluster,
+    incidents: Incidents,
+) -> list[Answer]:
+    """Each process does a share of the work, and all get all the answers, in order."""
+    own, noted = dict(list(items.items())[cluster.rank :: cluster.size]), Incidents()
+    answers: dict[int, Answer] = {}
+    for part, theirs in cluster.gather((work(own, noted) if own else {}, noted)):
+        answers.update(part)
+        incidents.merge(theirs)
+    return [answers[number] for number in items]
+
+
+def _listed(lines: Iterable[Item]) -> Iterable[Item]:
+    if isinstance(lines, str):
+        raise ConfigError("Give a list of lines, not one string: generate([text]).")
+    return lines

@@ -1,12 +1,19 @@
-"""Examples as the model takes them: one stream of tokens per side, without padding."""
+"""Examples as the model takes them: one stream of tokens per side, with next to no padding."""
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from nmt.model.attention import AttentionPlan
-from nmt.ragged import Ragged, positions_of
+from nmt.model.loss import NO_LABEL
+from nmt.model.packing import stream_size
+from nmt.ragged import Ints, Ragged, positions_of
+
+
+def _with_filler(values: Ints, device: torch.device, filler: int = 0) -> Tensor:
+    return torch.from_numpy(np.append(values, np.full(stream_size(len(values)) - len(values), filler))).to(device)
 
 
 @dataclass(frozen=True)
@@ -16,11 +23,11 @@ class Stream:
     plan: AttentionPlan
 
     @classmethod
-    def build(cls, sequences: Ragged, heads: int, device: torch.device, *, causal: bool = False) -> "Stream":
+    def build(cls, sequences: Ragged, device: torch.device, *, causal: bool = False) -> "Stream":
         return cls(
-            torch.from_numpy(sequences.ids).to(device),
-            torch.from_numpy(positions_of(sequences.lengths)).to(device),
-            AttentionPlan.build(sequences.lengths, sequences.lengths, heads, device, causal=causal),
+            _with_filler(sequences.ids, device),
+            _with_filler(positions_of(sequences.lengths), device),
+            AttentionPlan.build(sequences.lengths, sequences.lengths, device, causal=causal),
         )
 
 
@@ -32,10 +39,10 @@ class Batch:
     labels: Tensor
 
     @classmethod
-    def build(cls, source: Ragged, target: Ragged, labels: Ragged, heads: int, device: torch.device) -> "Batch":
+    def build(cls, source: Ragged, target: Ragged, labels: Ragged, device: torch.device) -> "Batch":
         return cls(
-            Stream.build(source, heads, device),
-            Stream.build(target, heads, device, causal=True),
-            AttentionPlan.build(target.lengths, source.lengths, heads, device),
-            torch.from_numpy(labels.ids).to(device),
+            Stream.build(source, device),
+            Stream.build(target, device, causal=True),
+            AttentionPlan.build(target.lengths, source.lengths, device),
+            _with_filler(labels.ids, device, NO_LABEL),
         )

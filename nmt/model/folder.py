@@ -1,17 +1,22 @@
-"""A saved model: a stock transformers folder, with nmt.json beside the weights."""
+"""A saved model: a stock transformers folder, with nmt.json beside the weights if nmt wrote it."""
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from nmt.config import SearchConfig
-from nmt.errors import ModelError, suggestion
-from nmt.files import read_json, read_versioned
-from nmt.model.factory import save_weights
+from nmt.errors import ModelError
+from nmt.files import read_json, read_versioned, write_json
+from nmt.model.locating import CONFIG, require_bart_family
 from nmt.model.shape import Shape
-from nmt.model.transformer import Transformer
-from nmt.tokenizer.languages import Direction
-from nmt.tokenizer.wrapper import MANIFEST, Tokenizer
+from nmt.model.transformer import ACTIVATIONS, Dropouts
+from nmt.model.weights import Weights, save_weights
+from nmt.tokenizer.foreign import load_foreign_tokenizer
+from nmt.tokenizer.languages import UNNAMED, Direction
+from nmt.tokenizer.storage import MANIFEST, load_tokenizer, save_tokenizer
+from nmt.tokenizer.wrapper import Tokenizer
+
+GENERATION = "generation_config.json"
 
 # Our names, and those of transformers' configs.
 _SHAPE_KEYS = {
@@ -24,8 +29,19 @@ _SHAPE_KEYS = {
     "decoder_layers": "decoder_layers",
     "positions": "max_position_embeddings",
     "scale_embedding": "scale_embedding",
+    "activation": "activation_function",
 }
-_SEARCH_KEYS = {"beam": "num_beams", "max_length": "max_length", "length_penalty": "length_penalty"}
+_MIRRORED = {"decoder_attention_heads": "heads", "decoder_ffn_dim": "ffn_dim"}
+SEARCH_KEYS = {
+    "beam": "num_beams",
+    "max_length": "max_length",
+    "min_length": "min_length",
+    "length_penalty": "length_penalty",
+    "repetition_penalty": "repetition_penalty",
+    "no_repeat_ngram": "no_repeat_ngram_size",
+    "no_source_ngram": "encoder_no_repeat_ngram_size",
+    "early_stopping": "early_stopping",
+}
 
 
 @dataclass(frozen=True)
@@ -34,70 +50,97 @@ class ModelInfo:
 
     shape: Shape
     tokenizer: Tokenizer
-    directions: list[Direction]  # as trained; plain transformers gets the first
+    directions: list[Direction]  # as trained here; plain transformers gets the first
     max_length: int
     search: SearchConfig
+    rates: Dropouts = Dropouts(0.1)  # noqa: RUF009
+    imported: bool = False  # it descends from a model pretrained elsewhere, which calls for gentler training
 
-
-def find_model(path: str | Path) -> Path:
-    """The model folder that `path` means: itself, or the one in the run folder that it names."""
-    path = Path(path).expanduser()
-    for folder in (path, path / "model"):
-        if (folder / "config.json").is_file() and (folder / MANIFEST).is_file():
-            return folder
-    if not path.exists():
-        raise ModelError(f"The model {path} does not exist." + suggestion(str(path), map(str, path.parent.glob("*"))))
-    raise ModelError(f"{path} holds no model. Give a model folder saved by nmt, or a run folder that has saved one.")
+    @property
+    def first_languages(self) -> tuple[str, str]:
+        if self.directions:
+            return self.directions[0].source, self.directions[0].target
+        english = self.tokenizer.language("en")
+        language = english if english in self.tokenizer.languages else [*self.tokenizer.languages, UNNAMED][0]
+        return language, language
 
 
 def read_info(folder: Path) -> ModelInfo:
-    tokenizer, manifest = Tokenizer.load(folder), read_versioned(folder / MANIFEST)
-    config, generation = read_json(folder / "config.json"), read_json(folder / "generation_config.json")
+    require_bart_family(folder)
+    config = read_json(folder / CONFIG)
     try:
-        info = ModelInfo(
-            Shape(**{ours: config[theirs] for ours, theirs in _SHAPE_KEYS.items()}),
-            tokenizer,
-            [Direction(**direction) for direction in manifest["directions"]],
-            manifest["max_length"],
-            SearchConfig(**{ours: generation[theirs] for ours, theirs in _SEARCH_KEYS.items() if theirs in generation}),
-        )
+        shape = read_shape(config, folder)
+        rates = Dropouts(**{name: config[name] for name in vars(Dropouts()) if name in config})
+        if not (folder / MANIFEST).is_file():
+            tokenizer = load_foreign_tokenizer(folder, shape.architecture)
+            generation = read_json(folder / GENERATION) if (folder / GENERATION).exists() else config
+            return ModelInfo(shape, tokenizer, [], shape.positions, _search(generation, shape, tokenizer), rates, True)
+        tokenizer, manifest = load_tokenizer(folder), read_versioned(folder / MANIFEST)
+        directions = [Direction(**direction) for direction in manifest["directions"]]
+        search = _search(read_json(folder / GENERATION), shape, tokenizer)
+        info = ModelInfo(shape, tokenizer, directions, manifest["max_length"], search, rates, manifest["imported"])
     except KeyError as error:
         raise ModelError(f"The files in {folder} lack the entry {error}. Restore the model's own files.") from None
-    if info.shape.vocab_size != len(tokenizer):
-        raise ModelError(
-            f"{folder} has {info.shape.vocab_size:,} embeddings but a tokenizer of {len(tokenizer):,} ids."
-        )
+    if shape.vocab_size != len(tokenizer):
+        raise ModelError(f"{folder} has {shape.vocab_size:,} embeddings but a tokenizer of {len(tokenizer):,} ids.")
     return info
 
 
-def save_model(folder: Path, model: Transformer, info: ModelInfo) -> None:
-    from transformers import GenerationConfig  # seconds to import, and decoding does without
-
-    first, tokenizer = info.directions[0], info.tokenizer
-    ids = {
-        "bos_token_id": tokenizer.bos,
-        "eos_token_id": tokenizer.eos,
-        "pad_token_id": tokenizer.pad,
-        "decoder_start_token_id": tokenizer.layout(first.source, first.target).start,
-    }
-    transformers_config(model.shape, dropout=model.dropout_rate, **ids).save_pretrained(folder)
-    search = {theirs: getattr(info.search, ours) for ours, theirs in _SEARCH_KEYS.items()}
-    GenerationConfig(**ids, **search, early_stopping=True).save_pretrained(folder)
-    directions = [asdict(direction) for direction in info.directions]
-    tokenizer.save(folder, first.source, info.max_length, {"directions": directions, "max_length": info.max_length})
-    save_weights(model, folder)
+def read_shape(config: dict[str, Any], folder: Path) -> Shape:
+    config = {"scale_embedding": False, "activation_function": "gelu"} | config
+    shape = Shape(**{ours: config[theirs] for ours, theirs in _SHAPE_KEYS.items()})
+    unusual = [key for key, name in _MIRRORED.items() if config[key] != getattr(shape, name)]
+    unusual += ["activation_function"] * (shape.activation not in ACTIVATIONS)
+    unusual += ["tie_word_embeddings"] * (not config.get("tie_word_embeddings", True))
+    if unusual:
+        raise ModelError(
+            f"{folder} has {unusual[0]}: {config[unusual[0]]}. nmt needs tied embeddings, one of the activations "
+            f"{', '.join(ACTIVATIONS)}, and the same heads and feed-forward width in encoder and decoder."
+        )
+    return shape
 
 
-def transformers_config(shape: Shape, **more: Any) -> Any:
-    from transformers import BartConfig, MBartConfig
-
-    sizes = {theirs: getattr(shape, ours) for ours, theirs in _SHAPE_KEYS.items() if ours != "architecture"}
-    config_class, name = (MBartConfig, "MBart") if shape.pre_norm else (BartConfig, "Bart")
-    return config_class(
-        **sizes,
-        decoder_attention_heads=shape.heads,
-        decoder_ffn_dim=shape.ffn_dim,
-        activation_function="gelu",
-        architectures=[f"{name}ForConditionalGeneration"],
-        **more,
+def _search(generation: dict[str, Any], shape: Shape, tokenizer: Tokenizer) -> SearchConfig:
+    """What is unstated has transformers' default, except that outputs are not cut off after 20 tokens."""
+    stated = {ours: generation[theirs] for ours, theirs in SEARCH_KEYS.items() if generation.get(theirs) is not None}
+    if generation.get("max_new_tokens"):
+        stated["max_length"] = generation["max_new_tokens"] + 1
+    return SearchConfig(
+        **{"beam": 1, "early_stopping": False, "max_length": shape.positions} | stated,
+        force_bos=bool(tokenizer.family.tag) or generation.get("forced_bos_token_id") is not None,
+        force_eos=generation.get("forced_eos_token_id") is not None,
     )
+
+
+def save_model(folder: Path, weights: Weights, info: ModelInfo) -> None:
+    tokenizer, search, (source, target) = info.tokenizer, info.search, info.first_languages
+    start, *forced = tokenizer.layout(source, target).before_target.tolist()
+    ids = {f"{role}_token_id": tokenizer.controls[name] for role, name in (("bos", "<s>"), ("eos", "</s>"), ("pad", "<pad>"))}
+    ids["decoder_start_token_id"] = start
+    write_json(folder / CONFIG, stock_config(info.shape) | asdict(info.rates) | ids)
+
+    generation = {theirs: getattr(search, ours) for ours, theirs in SEARCH_KEYS.items()} | ids
+    if search.beam == 1:  # transformers objects to settings that greedy search has no use for
+        del generation["early_stopping"], generation["length_penalty"]
+    generation |= {"forced_bos_token_id": forced[0]} if forced and search.force_bos else {}
+    generation |= {"forced_eos_token_id": ids["eos_token_id"]} if search.force_eos else {}
+    write_json(folder / GENERATION, generation)
+
+    directions = [asdict(direction) for direction in info.directions]
+    save_tokenizer(tokenizer, folder, source, target, info.max_length, {
+        "directions": directions, "max_length": info.max_length, "imported": info.imported
+    })
+    save_weights(weights, folder)
+
+
+def stock_config(shape: Shape) -> dict[str, Any]:
+    return {
+        "architectures": ["MBartForConditionalGeneration" if shape.pre_norm else "BartForConditionalGeneration"],
+        **{theirs: getattr(shape, ours) for ours, theirs in _SHAPE_KEYS.items()},
+        **{theirs: getattr(shape, ours) for theirs, ours in _MIRRORED.items()},
+        "is_encoder_decoder": True,
+        "tie_word_embeddings": True,
+        "forced_eos_token_id": None,
+        "normalize_before": shape.pre_norm,  # CTranslate2's converter needs it
+        "dtype": "float32",
+    }

@@ -1,13 +1,22 @@
-"""The output layer and the cross-entropy, a few rows at a time, so that a batch's logits never exist at once."""
+"""The output layer and the cross-entropy, in pieces, so that a batch's logits never exist at once in fp32.
+
+Products take a block of rows: enough to repay reading the embedding table and adding to its gradient. The softmax
+takes a tile of that block in fp32: on a CPU, few enough rows to stay in cache.
+"""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 
-# Logits per chunk: on a CPU few enough to stay in cache, on a GPU enough to fill it.
-CHUNK_LOGITS = {"cpu": 2**22, "cuda": 2**27}
-MIN_CHUNK_ROWS = 128  # below this, reading the embedding table outweighs the arithmetic
+NO_LABEL = -1
+TILE_LOGITS = {"cpu": 2**19, "cuda": 2**26}
+_BLOCK_LOGITS, _MIN_BLOCK_ROWS = {"cpu": 2**22, "cuda": 2**28}, 512
+
+
+def block_rows(vocab_size: int, width: int, device: torch.device) -> int:
+    """As many rows as the table has columns make logits no larger than the table itself."""
+    return max(_BLOCK_LOGITS[device.type] // vocab_size // 64 * 64, _MIN_BLOCK_ROWS, width)
 
 
 def cross_entropy(
@@ -15,44 +24,71 @@ def cross_entropy(
 ) -> Tensor:
     """The summed loss of the logits `hidden @ table.T + bias`. Its gradient is that of `weight` times the sum.
 
-    The gradient is made chunk by chunk in the forward pass, so its weight, fp16's loss scale included, is needed here.
+    The gradient is made block by block in the forward pass, so its weight, fp16's loss scale included, is needed here,
+    and the result must be backpropagated as it is.
     """
-    learning = torch.is_grad_enabled()
-    return _ChunkedCrossEntropy.apply(hidden, table, bias, labels, smoothing, weight if learning else None)
+    return _BlockedCrossEntropy.apply(hidden, table, bias, labels, smoothing, weight)
 
 
-class _ChunkedCrossEntropy(torch.autograd.Function):
+def log_probabilities(hidden: Tensor, table: Tensor, bias: Tensor, labels: Tensor) -> Tensor:
+    """Of each label, and 0 where there is none."""
+    rows = max(TILE_LOGITS[hidden.device.type] // len(table), 128)
+    parts = [
+        torch.addmm(bias, states, table.T).log_softmax(-1, dtype=torch.float32).gather(1, gold.clamp(min=0)[:, None])
+        for states, gold in zip(hidden.split(rows), labels.split(rows), strict=True)
+    ]
+    return torch.cat(parts)[:, 0] * (labels != NO_LABEL)
+
+
+class _BlockedCrossEntropy(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, hidden: Tensor, table: Tensor, bias: Tensor, labels: Tensor, smoothing: float, weight: Tensor | None
+        ctx: Any, hidden: Tensor, table: Tensor, bias: Tensor, labels: Tensor, smoothing: float, weight: Tensor
     ) -> Tensor:
-        device, vocab_size = hidden.device, len(table)
+        device, (vocab_size, width) = hidden.device, table.shape
         dtype = torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else table.dtype
-        loss = torch.zeros((), device=device)
-        if weight is not None:
-            ctx.gradients = hidden_gradient, table_gradient = torch.empty_like(hidden), torch.zeros_like(table)
+        real, gold = (labels != NO_LABEL)[:, None], labels.clamp(min=0)[:, None]
+        weights, losses = real * weight, torch.empty(len(labels), 1, device=device)
+        hidden_gradient, table_gradient = torch.empty_like(hidden), None
         hidden, table, bias = hidden.to(dtype), table.to(dtype), bias.to(dtype)
-        size = max(CHUNK_LOGITS[device.type] // vocab_size, MIN_CHUNK_ROWS)
+        size, tile = block_rows(vocab_size, width, device), max(TILE_LOGITS[device.type] // vocab_size, 8)
+        space = hidden.new_empty(min(size, len(hidden)), vocab_size)
         for start in range(0, len(hidden), size):
-            rows = slice(start, start + size)
-            gold = labels[rows, None]
-            log_probs = torch.addmm(bias, hidden[rows], table.T).log_softmax(-1, dtype=torch.float32)
-            loss -= (1 - smoothing) * log_probs.gather(1, gold).sum()
-            if smoothing:
-                loss -= smoothing / vocab_size * log_probs.sum()
-            if weight is None:
+            block = slice(start, start + size)
+            logits = torch.addmm(bias, hidden[block], table.T, out=space[: len(hidden) - start])
+            for parts in zip(*(x.split(tile) for x in (logits, gold[block], weights[block], losses[block])), strict=True):
+                _logits_to_gradient(*parts, smoothing)
+            hidden_gradient[block] = logits @ table
+            if not ctx.needs_input_grad[1]:
                 continue
-            error = log_probs.exp_().sub_(smoothing / vocab_size)
-            error = error.scatter_(1, gold, error.gather(1, gold) - (1 - smoothing)).mul_(weight).to(dtype)
-            hidden_gradient[rows] = error @ table
-            if dtype == table_gradient.dtype:
-                table_gradient.addmm_(error.T, hidden[rows])
+            if table_gradient is None:
+                table_gradient = (logits.T @ hidden[block]).float()
             else:
-                table_gradient += error.T @ hidden[rows]
-        return loss
+                _accumulate(table_gradient, logits.T @ hidden[block])
+        ctx.gradients = hidden_gradient, table_gradient
+        return (losses * real).sum()
 
     @staticmethod
     def backward(ctx: Any, outer: Tensor) -> tuple[Tensor | None, ...]:
-        hidden_gradient, table_gradient = ctx.gradients
-        del ctx.gradients
-        return hidden_gradient.mul_(outer), table_gradient.mul_(outer), None, None, None, None
+        gradients, ctx.gradients = ctx.gradients, None
+        return *gradients, None, None, None, None
+
+
+def _logits_to_gradient(logits: Tensor, gold: Tensor, weights: Tensor, losses: Tensor, smoothing: float) -> None:
+    """Overwrites a tile of logits with their gradient, and fills in its losses."""
+    exact = logits.float()
+    probabilities = exact.softmax(-1)
+    right = probabilities.gather(1, gold)
+    losses.copy_(-right.clamp(min=1e-37).log())
+    if smoothing:
+        losses += smoothing * (exact.gather(1, gold) - exact.mean(-1, keepdim=True))
+        probabilities -= smoothing / logits.shape[1]
+    probabilities.scatter_(1, gold, right - (1 - smoothing + smoothing / logits.shape[1]))
+    logits.copy_(probabilities.mul_(weights))
+
+
+def _accumulate(total: Tensor, part: Tensor) -> None:
+    """A CPU first converts all of `part`, so it is given pieces that stay in cache."""
+    rows = max(TILE_LOGITS[total.device.type] // total.shape[1], 1)
+    for piece, addend in zip(total.split(rows), part.split(rows), strict=True):
+        piece += addend

@@ -5,65 +5,47 @@ where an AttentionPlan answers it, and decoding, where a cache does.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
-from nmt.model.attention import AttentionPlan
+from nmt.model.attention import Attend, Attention
 from nmt.model.batch import Batch, Stream
-from nmt.model.loss import cross_entropy
+from nmt.model.dropout import add_dropout, dropout
+from nmt.model.loss import cross_entropy, log_probabilities
 from nmt.model.shape import POSITION_OFFSET, Shape
 
 INIT_GAIN = 0.5  # over the root of the inputs; at width 768 that is about BART's 0.02
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "gelu": functional.gelu,
+    "gelu_new": partial(functional.gelu, approximate="tanh"),
+    "relu": functional.relu,
+    "silu": functional.silu,
+}
 
 
-class Dropout(nn.Module):
-    def __init__(self, rate: float) -> None:
-        super().__init__()
-        self.rate = rate
-
-    def forward(self, x: Tensor) -> Tensor:
-        if not (self.training and self.rate and x.is_cpu):
-            return functional.dropout(x, self.rate, self.training)
-        # torch's CPU dropout draws a number per element, slowly. One 64-bit draw serves four elements here.
-        bits = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw((x.numel() + 3) // 4)
-        draws = torch.from_numpy(bits.view(np.int16))[: x.numel()].view(x.shape)
-        keep = draws.float().ge_(self.rate * 2**16 - 2**15).mul_(1 / (1 - self.rate))
-        return x * keep
+@dataclass(frozen=True)
+class Dropouts:
+    dropout: float = 0.0
+    attention_dropout: float = 0.0
+    activation_dropout: float = 0.0
 
 
-class Attention(nn.Module):
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.q_proj, self.k_proj, self.v_proj, self.out_proj = (nn.Linear(width, width) for _ in range(4))
-
-    def forward(self, x: Tensor, attend: "Attend") -> Tensor:
-        return self.out_proj(attend(self, x))
-
-
-# Given an attention block's projections and its input, returns each token's mixture of values.
-Attend = Callable[[Attention, Tensor], Tensor]
-
-
-def planned(plan: AttentionPlan, memory: Tensor | None, block: Attention, x: Tensor) -> Tensor:
-    """Attends to `memory`, or else to `x` itself, as the plan says."""
-    context = x if memory is None else memory
-    return plan.attend(block.q_proj(x), block.k_proj(context), block.v_proj(context))
+NO_DROPOUT = Dropouts()
 
 
 class Layer(nn.Module):
-    def __init__(self, shape: Shape, dropout: float, *, decoder: bool) -> None:
+    def __init__(self, shape: Shape, rates: Dropouts, *, decoder: bool) -> None:
         super().__init__()
-        width = shape.d_model
-        self.pre_norm = shape.pre_norm
-        self.dropout = Dropout(dropout)
-        self.self_attn, self.self_attn_layer_norm = Attention(width), nn.LayerNorm(width)
+        width, attention = shape.d_model, partial(Attention, shape.d_model, shape.heads, rates.attention_dropout)
+        self.pre_norm, self.activation, self.rates = shape.pre_norm, ACTIVATIONS[shape.activation], rates
+        self.self_attn, self.self_attn_layer_norm = attention(), nn.LayerNorm(width)
         if decoder:
-            self.encoder_attn, self.encoder_attn_layer_norm = Attention(width), nn.LayerNorm(width)
+            self.encoder_attn, self.encoder_attn_layer_norm = attention(), nn.LayerNorm(width)
         self.fc1, self.fc2 = nn.Linear(width, shape.ffn_dim), nn.Linear(shape.ffn_dim, width)
         self.final_layer_norm = nn.LayerNorm(width)
 
@@ -71,46 +53,54 @@ class Layer(nn.Module):
         x = self._residual(x, self.self_attn_layer_norm, lambda x: self.self_attn(x, to_self))
         if to_source:
             x = self._residual(x, self.encoder_attn_layer_norm, lambda x: self.encoder_attn(x, to_source))
-        return self._residual(x, self.final_layer_norm, lambda x: self.fc2(functional.gelu(self.fc1(x))))
+        return self._residual(x, self.final_layer_norm, self._feed_forward)
+
+    def _feed_forward(self, x: Tensor) -> Tensor:
+        return self.fc2(dropout(self.activation(self.fc1(x)), self.rates.activation_dropout * self.training))
 
     def _residual(self, x: Tensor, norm: nn.LayerNorm, block: Callable[[Tensor], Tensor]) -> Tensor:
-        return x + self.dropout(block(norm(x))) if self.pre_norm else norm(x + self.dropout(block(x)))
+        rate = self.rates.dropout * self.training
+        return add_dropout(x, block(norm(x)), rate) if self.pre_norm else norm(add_dropout(x, block(x), rate))
 
 
 class Stack(nn.Module):
     """The encoder or the decoder."""
 
-    def __init__(self, shape: Shape, dropout: float, *, decoder: bool) -> None:
+    def __init__(self, shape: Shape, rates: Dropouts, *, decoder: bool) -> None:
         super().__init__()
         depth = shape.decoder_layers if decoder else shape.encoder_layers
         self.embedding_scale = shape.d_model**0.5 if shape.scale_embedding else 1.0
-        self.recompute = False  # activation checkpointing
-        self.embed_positions = nn.Embedding(shape.positions + POSITION_OFFSET, shape.d_model)
+        self.rates, self.recompute = rates, False  # `recompute` is activation checkpointing
+        self.embed_positions = _table(shape.positions + POSITION_OFFSET, shape.d_model)
         self.layernorm_embedding = nn.LayerNorm(shape.d_model)
-        self.dropout = Dropout(dropout)
-        self.layers = nn.ModuleList(Layer(shape, dropout, decoder=decoder) for _ in range(depth))
+        self.layers = nn.ModuleList(Layer(shape, rates, decoder=decoder) for _ in range(depth))
         self.layer_norm = nn.LayerNorm(shape.d_model) if shape.pre_norm else nn.Identity()
 
     def forward(self, embedded: Tensor, positions: Tensor, attends: Sequence[Attend]) -> Tensor:
         x = torch.add(self.embed_positions(positions + POSITION_OFFSET), embedded, alpha=self.embedding_scale)
-        x = self.dropout(self.layernorm_embedding(x))
+        x = dropout(self.layernorm_embedding(x), self.rates.dropout * self.training)
         for layer in self.layers:
             recompute = self.recompute and self.training
             x = checkpoint(layer, x, *attends, use_reentrant=False) if recompute else layer(x, *attends)
         return self.layer_norm(x)
 
 
+def _table(rows: int, width: int) -> nn.Embedding:
+    """Left uninitialized: drawing values on the meta device would import the compiler, which takes seconds."""
+    return nn.Embedding.from_pretrained(torch.empty(rows, width), freeze=False)
+
+
 class Transformer(nn.Module):
     final_logits_bias: Tensor
 
-    def __init__(self, shape: Shape, dropout: float = 0.0) -> None:
+    def __init__(self, shape: Shape, rates: Dropouts = NO_DROPOUT) -> None:
         super().__init__()
-        self.shape = shape
-        self.dropout_rate = dropout
-        self.shared = nn.Embedding(shape.vocab_size, shape.d_model)
-        self.encoder = Stack(shape, dropout, decoder=False)
-        self.decoder = Stack(shape, dropout, decoder=True)
+        self.shape, self.rates = shape, rates
+        self.shared = _table(shape.vocab_size, shape.d_model)
+        self.encoder = Stack(shape, rates, decoder=False)
+        self.decoder = Stack(shape, rates, decoder=True)
         self.register_buffer("final_logits_bias", torch.zeros(1, shape.vocab_size))
+        self.output: nn.Module | None = None  # for decoding: a faster form of the output layer
 
     @property
     def device(self) -> torch.device:
@@ -121,19 +111,26 @@ class Transformer(nn.Module):
         table, bias = self.shared.weight, self.final_logits_bias
         return cross_entropy(self.hidden_states(batch), table, bias, batch.labels, smoothing, weight)
 
+    def log_probabilities(self, batch: Batch) -> Tensor:
+        return log_probabilities(self.hidden_states(batch), self.shared.weight, self.final_logits_bias, batch.labels)
+
     def encode(self, source: Stream) -> Tensor:
-        return self.encoder(self.shared(source.ids), source.positions, [partial(planned, source.plan, None)])
+        return self.encoder(self._embed(source.ids), source.positions, [partial(source.plan.attend, None)])
 
     def decode(self, ids: Tensor, positions: Tensor, to_self: Attend, to_source: Attend) -> Tensor:
-        return self.decoder(self.shared(ids), positions, [to_self, to_source])
+        return self.decoder(self._embed(ids), positions, [to_self, to_source])
+
+    def _embed(self, ids: Tensor) -> Tensor:
+        # Sparse gradients are added into the output layer's dense one, which saves filling two more tables with zeros.
+        return functional.embedding(ids, self.shared.weight, sparse=ids.is_cpu)
 
     def hidden_states(self, batch: Batch) -> Tensor:
-        """The decoder's output for each target token."""
-        target, to_source = batch.target, partial(planned, batch.cross, self.encode(batch.source))
-        return self.decode(target.ids, target.positions, partial(planned, target.plan, None), to_source)
+        """The decoder's output for each token of the target stream."""
+        target, to_source = batch.target, partial(batch.cross.attend, self.encode(batch.source))
+        return self.decode(target.ids, target.positions, partial(target.plan.attend, None), to_source)
 
     def logits(self, hidden: Tensor) -> Tensor:
-        return torch.addmm(self.final_logits_bias, hidden, self.shared.weight.T)
+        return self.output(hidden) if self.output else torch.addmm(self.final_logits_bias, hidden, self.shared.weight.T)
 
     def initialize(self) -> "Transformer":
         """Draws fresh weights. Positions start as sinusoids, which saves a short run from having to learn order."""

@@ -1,4 +1,4 @@
-"""Language codes and their tags."""
+"""Language codes, the file names that give them, and the little that nmt knows of scripts."""
 
 import re
 from dataclasses import dataclass
@@ -9,8 +9,15 @@ from nmt.errors import ConfigError
 
 UNNAMED = "xx"  # the language of text that names none
 
-_COMPRESSION = {"gz", "bz2", "xz", "zst", "zip"}
-_ROLES_AND_FORMATS = {"src", "tgt", "trg", "ref", "hyp", "in", "out", "dev", "val", "tok", "bpe", "raw", "txt", "md"}
+# For character classes of the `regex` module. Unicode assigns the two Japanese length marks to no script.
+KANA = r"\p{Hiragana}\p{Katakana}ーｰ"
+UNSPACED = rf"\p{{Han}}{KANA}\p{{Thai}}\p{{Khmer}}\p{{Lao}}\p{{Myanmar}}\p{{Tibetan}}"
+CLOSERS = r"\p{Pe}\p{Pf}\p{Pi}'\""
+SENTENCE_END = rf"\p{{Sentence_Terminal}}[{CLOSERS}]*"
+
+_COMPRESSION = {"gz", "bz2", "xz", "zst"}
+_ROLES = {"src", "tgt", "trg", "ref", "hyp", "in", "out", "dev", "val", "tok", "bpe", "raw", "doc"}
+_FORMATS = {"txt", "md", "csv", "tsv"}
 
 
 @dataclass(frozen=True)
@@ -21,10 +28,6 @@ class Direction:
 
     def __str__(self) -> str:
         return f"{self.source} -> {self.target} ({self.task})"
-
-
-def tag(language: str) -> str:
-    return f"<2{language}>"
 
 
 def checked_language(code: str) -> str:
@@ -45,9 +48,10 @@ def extension_of(path: str | Path) -> str:
     return extensions[-1] if extensions else ""
 
 
-def language_of(path: str | Path) -> str | None:
-    """The language that the file's extension names, if it names one."""
-    extension = extension_of(path)
-    if extension.lower() in _ROLES_AND_FORMATS or not re.fullmatch(r"[A-Za-z]{2,3}([_-][A-Za-z]{2,4})?", extension):
+def language_of(name: str | Path) -> str | None:
+    """The language that a file's extension names, or a table's field: train.de, pairs.jsonl#translation.de."""
+    file, _, field = str(name).rpartition("#")
+    ending = field.rpartition(".")[2] if file and not Path(name).exists() else extension_of(name)
+    if ending.lower() in _ROLES | _FORMATS or not re.fullmatch(r"[A-Za-z]{2,3}([_-][A-Za-z]{2,4})?", ending):
         return None
-    return checked_language(extension)
+    return checked_language(ending)

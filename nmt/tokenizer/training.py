@@ -1,43 +1,68 @@
-"""Learns a lossless BPE vocabulary from a bounded sample of text."""
+"""Learns a lossless vocabulary from a bounded sample of text."""
 
 import io
 import logging
 import os
 import random
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import sentencepiece
 
+from nmt.config import DEFAULT_VOCAB_SIZE, TokenizerConfig
 from nmt.errors import ConfigError, DataError
-from nmt.tokenizer.export import SPECIAL_TOKENS
+from nmt.tokenizer.export import CONTROLS, lossless_backend
+from nmt.tokenizer.layout import NATIVE
+from nmt.tokenizer.pieces import PieceTable
 from nmt.tokenizer.wrapper import Tokenizer
 
 log = logging.getLogger(__name__)
 
-SAMPLE_CHARACTERS = 100_000_000  # over all texts
+MIN_SAMPLE, SAMPLE_PER_PIECE, MAX_SAMPLE = 20_000_000, 1000, 300_000_000  # characters, over all languages
 _PASSAGE = 1000  # characters; SentencePiece skips long lines and aborts on very long words
+_MAX_REPEATS = 10
 
 
-def train_tokenizer(texts: Sequence[Iterable[str]], languages: Sequence[str], vocab_size: int) -> Tokenizer:
-    """Each text may fill an equal share of the sample. `vocab_size` counts the tags of `languages`."""
-    sample = [passage for text in texts for passage in _sample(_passages(text), SAMPLE_CHARACTERS // len(texts))]
-    if not sample:
-        raise DataError("The files hold no text to build a tokenizer from.")
-    tags = len(set(languages))
+def train_tokenizer(texts: Mapping[str, Iterable[str]], languages: Sequence[str], config: TokenizerConfig) -> Tokenizer:
+    """`texts` has the lines of each language. The vocabulary size counts the tags of `languages`."""
+    vocab_size, extra_tokens = config.vocab_size or DEFAULT_VOCAB_SIZE, list(dict.fromkeys(config.extra_tokens))
+    sample = balanced_sample(texts.values(), min(max(SAMPLE_PER_PIECE * vocab_size, MIN_SAMPLE), MAX_SAMPLE))
+    proto = _learn(sample, vocab_size, len(set(languages)) + len(extra_tokens), config)
+    pieces = sentencepiece.SentencePieceProcessor(model_proto=proto)
+    for token in extra_tokens:
+        if token == "<unk>" or pieces.piece_to_id(token) != pieces.unk_id() or re.search(r"^<2.*>$|\s|^$", token):
+            raise ConfigError(
+                f"The extra token '{token}' is empty, has a space, or is a subword, a tag or a control token already. "
+                "Use a form such as <formal>."
+            )
+    backend = lossless_backend(pieces, config.algorithm, extra_tokens)
+    if config.algorithm == "unigram":
+        backend = PieceTable(backend).backend()
+    # SentencePiece knows no extra tokens, and breaks ties between unigram paths otherwise than `tokenizers` does.
+    same_ids = config.algorithm == "bpe" and not extra_tokens
+    tokenizer = Tokenizer(backend, NATIVE, [], proto=proto if same_ids else None).with_languages(languages)
+    if len(tokenizer) < vocab_size:
+        log.info(f"Lowered the vocabulary from {vocab_size:,} to {len(tokenizer):,}: the text has no more subwords.")
+    return tokenizer
+
+
+def _learn(sample: list[str], vocab_size: int, reserved: int, config: TokenizerConfig) -> bytes:
     proto = io.BytesIO()
     try:
         sentencepiece.SentencePieceTrainer.train(
             sentence_iterator=iter(sample),
             model_writer=proto,
-            model_type="bpe",
-            vocab_size=max(vocab_size - tags, len(SPECIAL_TOKENS)),
+            model_type=config.algorithm,
+            vocab_size=max(vocab_size - reserved, len(CONTROLS)),
             hard_vocab_limit=False,
+            character_coverage=config.character_coverage,
             # These three make it lossless.
             normalization_rule_name="identity",
             remove_extra_whitespaces=False,
             byte_fallback=True,
-            control_symbols=[SPECIAL_TOKENS["mask_token"]],  # unlike user-defined symbols, these never match text
+            # With `<` as a piece of its own, a unigram model can always spell what looks like a control token.
+            required_chars="<>/_-0123456789ABCDEFxsmakpdun" if config.algorithm == "unigram" else "",
+            control_symbols=["<mask>"],  # unlike user-defined symbols, these never match text
             bos_id=0,
             pad_id=1,
             eos_id=2,
@@ -51,12 +76,20 @@ def train_tokenizer(texts: Sequence[Iterable[str]], languages: Sequence[str], vo
             raise
         raise ConfigError(
             f"A vocabulary of {vocab_size:,} cannot hold the text's characters, the 256 bytes and the special tokens. "
-            f"Set the vocabulary size well above {int(needed[1]) + tags:,}."
+            f"Set the vocabulary size well above {int(needed[1]) + reserved:,}."
         ) from None
-    tokenizer = Tokenizer(proto.getvalue(), languages)
-    if len(tokenizer) < vocab_size:
-        log.info(f"Lowered the vocabulary from {vocab_size:,} to {len(tokenizer):,}: the text has no more subwords.")
-    return tokenizer
+    return proto.getvalue()
+
+
+def balanced_sample(texts: Iterable[Iterable[str]], characters: int) -> list[str]:
+    """Each text may fill an equal share. One that is N times smaller than the largest is repeated root N times."""
+    texts = list(texts)
+    samples = [sample for text in texts if (sample := _sample(_passages(text), characters // len(texts)))]
+    if not samples:
+        raise DataError("The files hold no text to learn subwords from.")
+    sizes = [sum(map(len, sample)) for sample in samples]
+    repeats = [min(round((max(sizes) / size) ** 0.5), _MAX_REPEATS) for size in sizes]
+    return [passage for sample, times in zip(samples, repeats, strict=True) for passage in sample * times]
 
 
 def _passages(lines: Iterable[str]) -> Iterator[str]:

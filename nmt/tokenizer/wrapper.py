@@ -1,11 +1,10 @@
-"""SentencePiece with language tags, and the one token layout that training and decoding share."""
+"""Text to ids and back, with language tags: one class for tokenizers built here and for those of other models."""
 
-import hashlib
+import copy
+import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import regex
@@ -14,107 +13,140 @@ import tokenizers
 from numpy.typing import NDArray
 
 from nmt.errors import ModelError, suggestion
-from nmt.files import read_versioned, write_json, write_versioned
+from nmt.files import text_hash
 from nmt.ragged import Ragged
-from nmt.tokenizer import export
-from nmt.tokenizer.languages import tag
+from nmt.tokenizer.export import BYTE_PIECE, add_controls
+from nmt.tokenizer.languages import CLOSERS, SENTENCE_END, UNSPACED
+from nmt.tokenizer.layout import Family, Layout
 
-MANIFEST = "nmt.json"
-PIECES = "sentencepiece.model"
-LAYOUT = {"encoder": "X </s> <2src>", "decoder": "<2tgt> Y", "labels": "Y </s>"}
-SOURCE_SPECIALS, TARGET_SPECIALS = 2, 1  # what that layout adds to each side's length
+Flags = NDArray[np.bool_]
 
 # In scripts without spaces every subword counts as a word, or a mask would hide whole sentences.
-_WORD_START = regex.compile(
-    r"[▁\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}](?<!\p{M})"
-)
+_WORD_START = regex.compile(rf"[▁{UNSPACED}](?<!\p{{M}})")
+_BYTE_LEVEL_WORD_START = regex.compile("[Ġã-é]")  # how BART spells a space, and the first byte of a CJK character
 
 
-@dataclass(frozen=True)
-class Layout:
-    """The special tokens of one direction."""
-
-    source_tag: int
-    start: int
-    end: int
-
-    def encoder_input(self, source: Ragged) -> Ragged:
-        return source.framed(after=[self.end, self.source_tag])
-
-    def decoder_input(self, target: Ragged) -> Ragged:
-        return target.framed(before=[self.start])
-
-    def labels(self, target: Ragged) -> Ragged:
-        return target.framed(after=[self.end])
-
-
+@dataclass(frozen=True, eq=False)
 class Tokenizer:
-    """Tags take the ids after SentencePiece's: no text can produce one, and adding one moves nothing."""
+    """Special tokens are placed by id alone: no text can produce one, and adding one moves nothing."""
 
-    def __init__(self, proto: bytes, languages: Iterable[str]) -> None:
-        self.proto = proto
-        self.languages = list(dict.fromkeys(languages))
-        self.hash = hashlib.sha256(proto).hexdigest()
-        self._pieces = sentencepiece.SentencePieceProcessor(model_proto=proto)
-        self.bos, self.eos, self.pad = self._pieces.bos_id(), self._pieces.eos_id(), self._pieces.pad_id()
-        self.mask: int = self._pieces.piece_to_id(export.SPECIAL_TOKENS["mask_token"])
+    backend: tokenizers.Tokenizer
+    family: Family
+    languages: list[str]  # those with a tag
+    mask_token: str = "<mask>"
+    proto: bytes | None = None  # a SentencePiece model that gives the same ids, three times as fast
+
+    def __post_init__(self) -> None:
+        self.backend.encode_special_tokens = True
+        self.backend.no_truncation()
+        self.backend.no_padding()
 
     def __len__(self) -> int:
-        return len(self._pieces) + len(self.languages)
+        return len(self.pieces)
+
+    @cached_property
+    def pieces(self) -> list[str]:
+        """By id."""
+        return [self.backend.id_to_token(i) for i in range(max(self.backend.get_vocab().values()) + 1)]
+
+    @cached_property
+    def controls(self) -> dict[str, int]:
+        return {token.content: i for i, token in self.backend.get_added_tokens_decoder().items() if token.special}
+
+    @property
+    def mask(self) -> int:
+        return self.controls[self.mask_token]
+
+    @cached_property
+    def hash(self) -> str:
+        """Of what each ordinary id means. Language tags leave it as it is."""
+        return text_hash(json.dumps([(i, piece) for i, piece in enumerate(self.pieces) if piece not in self.controls]))
+
+    @cached_property
+    def byte_level(self) -> bool:
+        return isinstance(self.backend.pre_tokenizer, tokenizers.pre_tokenizers.ByteLevel)
+
+    @cached_property
+    def lossless(self) -> bool:
+        return self.byte_level or any(map(BYTE_PIECE.fullmatch, self.pieces))
+
+    def language(self, code: str) -> str:
+        """The code as this tokenizer spells it, or would: mBART has de_DE for de."""
+        if self.family.tag != "{}":
+            return code
+        known = (name for name in self.languages if code.lower() in (name.lower(), name.partition("_")[0]))
+        return next(known, code if "_" in code else f"{code}_XX")
 
     def with_languages(self, languages: Iterable[str]) -> "Tokenizer":
-        return Tokenizer(self.proto, [*self.languages, *languages])
+        new = [code for code in dict.fromkeys(languages) if code not in self.languages]
+        if not (new and self.family.tag):
+            return self
+        backend = copy.deepcopy(self.backend)
+        add_controls(backend, [self.family.tag.format(code) for code in new])
+        return Tokenizer(backend, self.family, [*self.languages, *new], self.mask_token, self.proto)
 
-    def tag_id(self, language: str) -> int:
-        if language not in self.languages:
+    def require_language(self, language: str) -> None:
+        if self.family.tag and language not in self.languages:
             raise ModelError(
                 f"The model has no language '{language}'; it has {', '.join(self.languages)}."
                 + suggestion(language, self.languages)
             )
-        return len(self._pieces) + self.languages.index(language)
+
+    def tag_id(self, language: str) -> int:
+        self.require_language(language)
+        return self.controls[self.family.tag.format(language)]
 
     def layout(self, source: str, target: str) -> Layout:
-        return Layout(source_tag=self.tag_id(source), start=self.tag_id(target), end=self.eos)
+        ids = self.controls | ({"S": self.tag_id(source), "L": self.tag_id(target)} if self.family.tag else {})
+        parts = [*self.family.source.split("X"), *self.family.target.split("Y")]
+        return Layout(*(np.array([ids[token] for token in part.split()], np.int64) for part in parts))
 
-    def encode(self, lines: Sequence[str]) -> list[list[int]]:
+    def encode(self, lines: Sequence[str]) -> Ragged:
         """The subwords of each line, without special tokens."""
-        return list(self._pieces.encode(list(lines)))
+        if self._sentencepiece:
+            return Ragged.from_lists(self._sentencepiece.encode(list(lines)))
+        encodings = self.backend.encode_batch_fast(lines, add_special_tokens=False)
+        encoded = Ragged.from_lists([encoding.ids for encoding in encodings])
+        # An imported vocabulary may have no way to spell `</s>` but as that very token.
+        encoded.ids[self.is_control[encoded.ids]] = self.controls["<unk>"]
+        return encoded
 
-    def decode(self, sequences: Sequence[Sequence[int]], *, show_specials: bool = False) -> list[str]:
+    def encode_with_masks(self, lines: Sequence[str]) -> Ragged:
+        """Like `encode`, but each `<mask>` becomes the mask token, which stands for words and the space before them."""
+        sequences = []
+        for line in lines:
+            first, *rest = regex.split(rf" ?(?:<mask>|{regex.escape(self.mask_token)})", line)
+            parts = self.encode([first, *(part if self.byte_level else part.removeprefix(" ") for part in rest)])
+            sequences.append([token for ids in parts for token in (self.mask, *ids)][1:])
+        return Ragged.from_lists(sequences)
+
+    def decode(self, sequences: Iterable[Sequence[int]], *, show_specials: bool = False) -> list[str]:
+        """Where `<unk>` can stand for real text it is shown, or that text would vanish without a trace."""
+        hidden = () if show_specials else {i for name, i in self.controls.items() if self.lossless or name != "<unk>"}
+        shown = [[token for token in ids if token not in hidden] for ids in sequences]
         # Through the backend that transformers uses, so that even ill-formed bytes come out the same there.
-        return list(self._backend.decode_batch(sequences, skip_special_tokens=not show_specials))
+        return list(self.backend.decode_batch(shown, skip_special_tokens=False))
 
     @cached_property
-    def word_starts(self) -> NDArray[np.bool_]:
-        """Whether each id begins a word."""
-        pieces = self._pieces.id_to_piece(list(range(len(self._pieces))))
-        return np.array([_WORD_START.match(piece) is not None for piece in pieces])
+    def is_control(self) -> Flags:
+        return np.isin(np.arange(len(self)), list(self.controls.values()))
 
     @cached_property
-    def _backend(self) -> tokenizers.Tokenizer:
-        return export.backend(self._pieces, [tag(language) for language in self.languages])
+    def word_starts(self) -> Flags:
+        starts = _matches(_BYTE_LEVEL_WORD_START if self.byte_level else _WORD_START, self.pieces)
+        starts[list(self.backend.get_added_tokens_decoder())] = True
+        return starts
 
-    def save(
-        self, folder: Path, source: str, max_length: int | None = None, more: dict[str, Any] | None = None
-    ) -> None:
-        """Writes our files and those of AutoTokenizer, which will mark its input as language `source`."""
-        (folder / PIECES).write_bytes(self.proto)
-        self._backend.post_processor = export.template(self._backend, tag(source))
-        (folder / "tokenizer.json").write_text(self._backend.to_str(), encoding="utf-8")
-        write_json(folder / "tokenizer_config.json", export.config(max_length))
-        described = {"layout": LAYOUT, "languages": self.languages, "tokenizer_sha256": self.hash}
-        write_versioned(folder / MANIFEST, described | (more or {}))
+    @cached_property
+    def punctuation(self) -> tuple[Flags, Flags]:
+        """Whether each id ends a sentence, and whether it is a closing quote or bracket that may trail one."""
+        texts = self.decode([i] for i in range(len(self))) if self.byte_level else self.pieces
+        return _matches(regex.compile(rf".*{SENTENCE_END}$"), texts), _matches(regex.compile(f"[{CLOSERS}]+$"), texts)
 
-    @classmethod
-    def load(cls, folder: Path) -> "Tokenizer":
-        for name in (MANIFEST, PIECES):
-            if not (folder / name).is_file():
-                raise ModelError(f"{folder / name} does not exist. Give a folder that nmt wrote a tokenizer to.")
-        manifest, proto = read_versioned(folder / MANIFEST), (folder / PIECES).read_bytes()
-        found, expected = hashlib.sha256(proto).hexdigest(), manifest["tokenizer_sha256"]
-        if found != expected:
-            raise ModelError(
-                f"{folder / PIECES} (hash {found[:12]}) is not the tokenizer that {folder / MANIFEST} names "
-                f"(hash {expected[:12]}), so its ids would mean other subwords. Restore the original file."
-            )
-        return cls(proto, manifest["languages"])
+    @cached_property
+    def _sentencepiece(self) -> sentencepiece.SentencePieceProcessor | None:
+        return sentencepiece.SentencePieceProcessor(model_proto=self.proto) if self.proto else None
+
+
+def _matches(pattern: "regex.Pattern[str]", pieces: Sequence[str]) -> Flags:
+    return np.array([pattern.match(piece) is not None for piece in pieces])

@@ -14,8 +14,8 @@ from nmt.config import Config
 from nmt.data.sampling import Cursor
 from nmt.errors import ModelError, RunError
 from nmt.files import PARTIAL, file_hash, read_json, read_versioned, remove, staged, write_versioned
+from nmt.model.locating import CONFIG
 from nmt.settings import load_config
-from nmt.tokenizer.wrapper import MANIFEST
 from nmt.training.state import State
 
 log = logging.getLogger(__name__)
@@ -120,7 +120,7 @@ class Checkpoints:
         self._published = step
         files = [path for path in self.path(step).glob("[!.]*") if path.name not in (OPTIMIZER, RECORD)]
         self._model.mkdir(exist_ok=True)
-        for path in sorted(files, key=lambda path: path.name == MANIFEST):
+        for path in sorted(files, key=lambda path: path.name == CONFIG):
             with staged(self._model / path.name) as aside:
                 shutil.copyfile(path, aside)
 

@@ -3,13 +3,15 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 
-from nmt.config import Config, TrainConfig
+from nmt.config import Config, SearchConfig, Task, TrainConfig
 from nmt.data.corpus import Corpus
 from nmt.devices import choose_precision
+from nmt.errors import ConfigError, suggestion
+from nmt.model.folder import SEARCH_KEYS
 from nmt.model.shape import Shape
 from nmt.settings import with_defaults
 from nmt.training.schedule import MAX_WARMUP_STEPS, WARMUP_SHARE
@@ -20,6 +22,10 @@ PRESET = {"cpu": "tiny", "cuda": "small"}
 BATCH_TOKENS = {"cpu": 2048, "cuda": 8192}
 EPOCHS = 20
 RATE_AT_WIDTH_256 = {"muon": 3e-3, "adamw": 1e-3}  # wider models get less, by the root of the width
+RATE_IF_IMPORTED = {"muon": 1e-4, "adamw": 1e-4}  # at width 768, and lower in proportion for wider models
+RATE_FOR_LORA = 5e-4
+DOCUMENT_LENGTH = 512  # as in mBART
+SEARCH: dict[Task, dict[str, Any]] = {"summarize": {"no_repeat_ngram": 3}}
 
 
 def command_defaults(config: Config, command: Command) -> Config:
@@ -32,19 +38,42 @@ def command_defaults(config: Config, command: Command) -> Config:
     )
 
 
-def length_limit(longest: int, train: TrainConfig, positions: int) -> int:
+def length_limit(longest: int, documents: bool, train: TrainConfig, positions: int) -> int:
     """Room for inputs and outputs twice as long as any in training, as far as the model and the batch sizes allow."""
-    ceilings = [2 * longest, positions, train.batch_tokens, train.micro_batch_tokens]
+    ceilings = [DOCUMENT_LENGTH if documents else 2 * longest, positions, train.batch_tokens, train.micro_batch_tokens]
     return max(longest, min(filter(None, ceilings)))
 
 
+def search_defaults(config: Config, task: Task, corpora: Sequence[Corpus], shape: Shape) -> SearchConfig:
+    for name in config.generate:
+        if name not in SEARCH_KEYS:
+            raise ConfigError(
+                f"There is no setting generate.{name}.{suggestion(name, SEARCH_KEYS)} "
+                f"A model can store: {', '.join(SEARCH_KEYS)}."
+            )
+    limit = config.data.max_length or shape.positions
+    if all(corpus.direction.task == "summarize" for corpus in corpora):  # the limit was set by the long sources
+        limit = min(limit, 2 * max(corpus.report.longest_target for corpus in corpora))
+    search = SearchConfig(max_length=limit, **SEARCH.get(task, {})).with_options(config.generate)
+    if search.max_length > shape.positions:
+        raise ConfigError(f"generate.max_length is {search.max_length}, but the model has {shape.positions} positions.")
+    return search
+
+
 def training_defaults(
-    train: TrainConfig, shape: Shape, corpora: Sequence[Corpus], max_length: int, device: torch.device
-) -> TrainConfig:
-    train = replace(train, precision=choose_precision(train.precision, device))
-    train = with_defaults(train, optimizer="muon", schedule="linear")
+    config: Config, shape: Shape, corpora: Sequence[Corpus], device: torch.device, *, imported: bool
+) -> Config:
+    train = replace(config.train, precision=choose_precision(config.train.precision, device))
+    train = with_defaults(train, optimizer="adamw" if imported or config.model.lora_rank else "muon", schedule="linear")
     rate = RATE_AT_WIDTH_256[str(train.optimizer)] * min(256 / shape.d_model, 1) ** 0.5
-    train = with_defaults(train, lr=float(f"{rate:.2g}"))
+    if imported:
+        rate = RATE_IF_IMPORTED[str(train.optimizer)] * min(768 / shape.d_model, 1) ** 3
+    train = with_defaults(train, lr=float(f"{RATE_FOR_LORA if config.model.lora_rank else rate:.2g}"))
+    train = _with_budget(train, corpora, config.data.max_length or 0, device)
+    return replace(config, train=train, model=with_defaults(config.model, dropout=0.1))
+
+
+def _with_budget(train: TrainConfig, corpora: Sequence[Corpus], max_length: int, device: torch.device) -> TrainConfig:
     if not train.batch_examples:
         train = with_defaults(train, batch_tokens=max(BATCH_TOKENS[device.type], max_length))
     if not (train.steps or train.epochs or train.minutes):

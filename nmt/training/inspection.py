@@ -1,35 +1,74 @@
 """Shows what a run would train on, without training."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 
+from rich.text import Text
+
+from nmt.data.corpus import Corpus
 from nmt.data.sampling import Cursor, Sampler
 from nmt.devices import choose_device
 from nmt.settings import ConfigSource, load_config
-from nmt.terminal import show_logs
+from nmt.terminal import printable, show_logs
+from nmt.tokenizer.wrapper import Tokenizer
+from nmt.training.description import describe_corpora, describe_run
 from nmt.training.plan import Plan, make_plan
-from nmt.training.preflight import describe_run, largest_pass
+from nmt.training.preflight import largest_pass
+
+_BAR = 40  # characters
 
 
-def inspect(config: ConfigSource, overrides: Iterable[str] = (), *, examples: int = 3) -> str:
-    """The run's choices and corpora, and the first examples of each corpus as the model will see them."""
+def inspect(config: ConfigSource, overrides: Iterable[str] = (), *, examples: int = 3) -> Text:
+    """The run's choices, each corpus's figures, and its first examples as the model will see them. Print the result."""
     show_logs()
     settings = load_config(config, overrides=overrides)
     device = choose_device(settings.device)
     only_text = all(corpus.text for corpus in settings.data.train)
     plan = make_plan(settings, "pretrain" if only_text else "finetune", device, None)
-    return "\n".join([*describe_run(plan, device, 1, largest_pass(plan, device, 1)), *_examples(plan, examples)])
+    lines = list(describe_run(plan, device, 1, largest_pass(plan, device, 1)))
+    for corpus, described in describe_corpora(plan):
+        lines += ["", *described, *(f"         {line}" for line in _figures(corpus))]
+    return Text("\n").join([*(Text(printable(line)) for line in lines), *_examples(plan, examples)])
 
 
-def _examples(plan: Plan, count: int) -> Iterator[str]:
+def _figures(corpus: Corpus) -> Iterator[str]:
+    sides = [("source", corpus.source), ("target", corpus.target)]
+    for side, store in [("text", corpus.source)] if corpus.source.folder == corpus.target.folder else sides:
+        summary = store.summary
+        yield (
+            f"{side:6} {store.lines:,} lines, {summary.tokens:,} tokens; {summary.tokens / summary.words:.2f} tokens "
+            f"a word, {summary.characters / summary.tokens:.1f} characters a token"
+        )
+    counts = corpus.report.histogram
+    used = [power for power, count in enumerate(counts) if count]
+    for power in range(used[0], used[-1] + 1):
+        bar = "#" * -(-_BAR * counts[power] // max(counts))
+        yield f"{f'{2**power // 2 + 1}-{2**power}':>10} tokens {counts[power]:>13,} {bar}"
+
+
+def _examples(plan: Plan, count: int) -> Iterator[Text]:
     seed, tables = plan.config.seed, [corpus.spans for corpus in plan.train]
     maker = plan.example_maker(plan.train, seed)
     # With equal shares the corpora take turns, and each still gives its own examples in its own order.
     draw = Sampler(tables, seed, Cursor.start([1 / len(tables)] * len(tables))).draw(examples=count * len(tables))
     for index, corpus in enumerate(plan.train):
-        yield f"\nExamples from {corpus.name}"
+        yield Text(printable(f"\nExamples from {corpus.name}"), "bold")
         made = maker(draw[index :: len(tables)])
         for sides in zip(made.source, made.target, made.labels, strict=True):
-            texts = plan.info.tokenizer.decode(sides, show_specials=True)
-            yield "".join(
-                f"  {role}  {text}\n" for role, text in zip(("encoder", "decoder", "labels "), texts, strict=True)
-            )
+            for role, ids in zip(("\n  encoder", "  decoder", "  labels "), sides, strict=True):
+                yield Text(f"{role}  ") + _highlighted(ids, plan.info.tokenizer)
+
+
+def _highlighted(ids: list[int], tokenizer: Tokenizer) -> Text:
+    """Styles go by id, so that text which merely looks like a mask or a tag stays plain."""
+    text, previous = Text(), list[int]()
+    for is_control, run in itertools.groupby(ids, tokenizer.is_control.__getitem__):
+        tokens = list(run)
+        if is_control:
+            for token in tokens:
+                text.append(tokenizer.pieces[token], "bold yellow" if token == tokenizer.mask else "bold cyan")
+            previous = tokens[-1:]
+        else:  # decoded after a control token, so that its leading space survives
+            lead, whole = tokenizer.decode([previous, previous + tokens], show_specials=True)
+            text.append(printable(whole.removeprefix(lead)))
+    return text

@@ -14,15 +14,17 @@ from nmt.data.examples import Examples
 from nmt.devices import DTYPES
 from nmt.model.batch import Batch
 from nmt.model.transformer import Transformer
+from nmt.model.tuning import unmerged_weights
+from nmt.model.weights import read_tensors
 from nmt.ragged import Ragged
-from nmt.training.cluster import Cluster
+from nmt.cluster import Cluster
 from nmt.training.optimizer import create_optimizers
 
 _PLACEHOLDER = Examples(*[Ragged.from_lists([[0, 0]])] * 3)
 
 
 def to_batch(examples: Examples, model: Transformer) -> Batch:
-    return Batch.build(examples.source, examples.target, examples.labels, model.shape.heads, model.device)
+    return Batch.build(examples.source, examples.target, examples.labels, model.device)
 
 
 class Learner:
@@ -43,18 +45,18 @@ class Learner:
 
     def rehearse(self, examples: Examples) -> None:
         """A pass that changes nothing."""
-        self._backward(examples, 0.0)
+        self._backward(to_batch(examples, self.model), 0.0)
         self.model.zero_grad()
 
-    def update(self, passes: Sequence[Examples], tokens: int, rate: float) -> tuple[float, float]:
+    def update(self, passes: Sequence[Batch], tokens: int, rate: float) -> tuple[float, float]:
         """Returns this process's summed loss and the gradient's norm. If that is not finite, no step was made.
 
         `tokens` counts the whole update's targets on all processes, so how they are split cannot change the result.
         """
         weight = self._cluster.size / tokens if passes else 0.0  # DDP averages; an idle process joins in with zeros
-        *early, last = passes or [_PLACEHOLDER]
+        *early, last = passes or [to_batch(_PLACEHOLDER, self.model)]
         with self._replica.no_sync() if isinstance(self._replica, DistributedDataParallel) else nullcontext():
-            losses = [self._backward(examples, weight) for examples in early]
+            losses = [self._backward(batch, weight) for batch in early]
         loss = torch.stack([*losses, self._backward(last, weight)]).sum()
 
         for optimizer in self._optimizers:
@@ -71,23 +73,28 @@ class Learner:
         self.model.zero_grad()
         return float(loss) if passes else 0.0, norm
 
-    def _backward(self, examples: Examples, weight: float) -> Tensor:
+    def _backward(self, batch: Batch, weight: float) -> Tensor:
         device, dtype = self.model.device, DTYPES[self._config.precision]
         scaled = self.scaler.scale(torch.full((), weight, device=device))
         with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
-            loss: Tensor = self._replica(to_batch(examples, self.model), self._config.label_smoothing, scaled)
+            loss: Tensor = self._replica(batch, self._config.label_smoothing, scaled)
         loss.backward()
         return loss.detach()
 
     def save_optimizers(self, path: Path) -> None:
         with path.open("wb") as file:
-            torch.save([optimizer.state_dict() for optimizer in self._optimizers], file)
+            optimizers = [optimizer.state_dict() for optimizer in self._optimizers]
+            torch.save({"optimizers": optimizers, "unmerged": unmerged_weights(self.model)}, file)
 
-    def load_optimizers(self, path: Path) -> None:
-        for optimizer, saved in zip(self._optimizers, torch.load(path, "cpu", weights_only=True), strict=True):
-            optimizer.load_state_dict(saved)
+    def load_optimizers(self, path: Path, *, weights_only: bool = False) -> None:
+        saved = read_tensors(path)
+        self.model.load_state_dict(saved["unmerged"], strict=False)
+        if weights_only:
+            return
+        for optimizer, state in zip(self._optimizers, saved["optimizers"], strict=True):
+            optimizer.load_state_dict(state)
         table = self.model.shared.weight
-        moments = self._optimizers[0].state[table]
+        moments = self._optimizers[0].state.get(table, {})
         for name, moment in moments.items():
             if moment.ndim:  # the run may have added language tags
                 moments[name] = torch.nn.functional.pad(moment, (0, 0, 0, len(table) - len(moment)))

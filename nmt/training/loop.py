@@ -3,17 +3,18 @@
 import logging
 import math
 import time
+from contextlib import closing
 from pathlib import Path
 
 import torch
 
-from nmt.data.examples import share_of
+from nmt.cluster import Cluster
 from nmt.data.randomness import derive
-from nmt.data.sampling import Sampler
 from nmt.errors import Interrupted, RunError
 from nmt.model.folder import save_model
+from nmt.model.tuning import merged_weights
 from nmt.training.checkpoints import OPTIMIZER, Checkpoints
-from nmt.training.cluster import Cluster
+from nmt.training.feed import Update, updates
 from nmt.training.learner import Learner
 from nmt.training.monitor import Monitor
 from nmt.training.plan import Plan
@@ -34,39 +35,35 @@ class Loop:
         self.config, self.state = plan.config.train, plan.state
         self.pass_tokens = self.config.micro_batch_tokens or plan.info.max_length
         self.schedule = Schedule(self.config, sum(map(len, plan.train)))
-        self.sampler = Sampler([corpus.spans for corpus in plan.train], plan.config.seed, self.state.cursor)
-        self.maker = plan.example_maker(plan.train, plan.config.seed)
         self.checkpoints = Checkpoints(run)
         self.saved_step, self.saved_seconds = self.state.step, self.state.seconds
         self.started = time.monotonic() - self.state.seconds
         self.state.validated_progress = min(self.state.validated_progress, self.schedule.progress(self.state))
 
     def run(self, requests: StopRequests) -> None:
-        while True:
-            if self.validator.sets and self.schedule.validation_due(self.state):
-                self.save()  # first, so that neither a slow validation nor a failed one can cost an update
-                self.validate()
-            if self.schedule.finished(self.state):
-                return self.save()
-            if self.save_due():
-                self.save()
-            if stop := self.update(requests):
-                self.save()
-                raise Interrupted(stop, self.state.step)
+        with closing(updates(self.plan, self.schedule, self.learner.model, self.cluster, self.pass_tokens)) as feed:
+            while True:
+                if self.validator.sets and self.schedule.validation_due(self.state):
+                    self.save()  # first, so that neither a slow validation nor a failed one can cost an update
+                    self.validate()
+                if self.schedule.finished(self.state):
+                    return self.save()
+                if self.save_due():
+                    self.save()
+                if stop := self.learn(next(feed), requests):
+                    self.save()
+                    raise Interrupted(stop, self.state.step)
 
-    def update(self, requests: StopRequests) -> int:
-        """Learns from the next examples. Returns the signal by which any process was asked to stop, or 0."""
+    def learn(self, update: Update, requests: StopRequests) -> int:
+        """Returns the signal by which any process was asked to stop, or 0."""
         state, cluster = self.state, self.cluster
-        draw = self.sampler.draw(self.config.batch_tokens, self.schedule.example_limit(state))
-        tokens, rate = int(draw.target_lengths.sum()), self.schedule.rate(state)
-        passes = self.maker.passes(share_of(draw, cluster.rank, cluster.size), self.pass_tokens)
-        position = sum(state.cursor.taken)
+        tokens, rate, position = update.tokens, self.schedule.rate(state), sum(state.cursor.taken)
         torch.manual_seed(int(derive(derive(self.plan.config.seed, -position), cluster.rank + 1)[0]))  # for dropout
-        loss, norm = self.learner.update(passes, tokens, rate)
+        loss, norm = self.learner.update(update.passes, tokens, rate)
 
         clock, stop = time.monotonic() - self.started if cluster.is_main else 0, requests.signal
         loss, state.seconds, stop_signals, stopping = cluster.sum(loss, clock, stop, bool(stop))
-        state.cursor, state.examples = self.sampler.cursor, state.examples + len(draw)
+        state.cursor, state.examples = update.cursor, state.examples + update.examples
         if math.isfinite(norm):
             self.count(loss, tokens, rate, norm)
         else:
@@ -126,5 +123,5 @@ class Loop:
     def write_tensors(self, folder: Path) -> None:
         if not all(parameter.isfinite().all() for parameter in self.learner.model.parameters()):
             raise self.diverged("its weights are not finite")
-        save_model(folder, self.learner.model, self.plan.info)
+        save_model(folder, merged_weights(self.learner.model), self.plan.info)
         self.learner.save_optimizers(folder / OPTIMIZER)

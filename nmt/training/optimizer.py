@@ -11,7 +11,7 @@ from torch.optim import AdamW, Optimizer
 
 from nmt.config import TrainConfig
 from nmt.model.transformer import Transformer
-from nmt.training.cluster import Cluster
+from nmt.cluster import Cluster
 
 ADAM_BETAS = (0.9, 0.98)
 MUON_MOMENTUM = 0.95
@@ -21,13 +21,15 @@ _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # a quintic that drives singular val
 
 
 def create_optimizers(model: Transformer, config: TrainConfig, cluster: Cluster) -> list[Optimizer]:
-    matrices = [module.weight for module in model.modules() if isinstance(module, torch.nn.Linear)]
-    decayed = set(matrices)
-    others: dict[str, Any] = {"params": [parameter for parameter in model.parameters() if parameter not in decayed]}
-    if config.optimizer == "adamw":
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    linear = {module.weight for module in model.modules() if isinstance(module, torch.nn.Linear)}
+    matrices = [parameter for parameter in trained if parameter in linear]
+    others: dict[str, Any] = {"params": [parameter for parameter in trained if parameter not in linear]}
+    if config.optimizer == "adamw" or not matrices:
         return [AdamW([{"params": matrices, "decayed": True}, others], betas=ADAM_BETAS, fused=True)]
     dtype = torch.bfloat16 if config.precision == "bf16" else torch.float32
-    return [AdamW([others | {"rate": RATE_BESIDE_MUON}], betas=ADAM_BETAS, fused=True), Muon(matrices, dtype, cluster)]
+    beside = [AdamW([others | {"rate": RATE_BESIDE_MUON}], betas=ADAM_BETAS, fused=True)] if others["params"] else []
+    return [*beside, Muon(matrices, dtype, cluster)]
 
 
 class Muon(Optimizer):

@@ -8,21 +8,20 @@ from typing import Any
 
 import torch
 
-from nmt.config import DEFAULT_VOCAB_SIZE, Config, CorpusConfig, SearchConfig, TrainConfig
+from nmt.config import DEFAULT_VOCAB_SIZE, Config, CorpusConfig, TrainConfig
 from nmt.data.cache import Cache
 from nmt.data.corpus import TOO_LONG, Corpus
 from nmt.data.examples import ExampleMaker
+from nmt.data.overlap import note_overlap
 from nmt.data.sampling import Cursor, sampling_shares
-from nmt.data.store import content_hash
 from nmt.data.tasks import direction_of, directions_of, languages_of, resolve_corpora
 from nmt.data.vocabulary import cached_tokenizer
 from nmt.errors import ConfigError, DataError
-from nmt.files import file_hash
-from nmt.model.factory import WEIGHTS
 from nmt.model.folder import ModelInfo, read_info
 from nmt.model.shape import PRESETS, Shape, requested_sizes
+from nmt.model.transformer import Dropouts
 from nmt.settings import with_defaults
-from nmt.tokenizer.languages import tag
+from nmt.tokenizer.storage import load_tokenizer
 from nmt.tokenizer.wrapper import Tokenizer
 from nmt.training import defaults, resuming
 from nmt.training.checkpoints import Checkpoint, Identity
@@ -42,6 +41,7 @@ class Plan:
     identity: Identity
     state: State
     weights: Path | None  # a model folder; None starts from scratch
+    saved_shape: Shape | None  # of those weights, which may lack new language tags
     continues: Checkpoint | None  # whose optimizer the run goes on with
 
     def example_maker(self, corpora: Sequence[Corpus], seed: int) -> ExampleMaker:
@@ -61,9 +61,9 @@ def make_plan(config: Config, command: defaults.Command, device: torch.device, r
     cache, saved = Cache(config.data.cache), read_info(weights) if weights else None
     tokenizer = _given_tokenizer(config, saved, weights, resumed)
     languages = resumed.identity.languages if resumed else tokenizer.languages if tokenizer else []
-    config = replace(config, data=resolve_corpora(config.data, languages))
-    origin = resumed.identity.weights if resumed else file_hash(weights / WEIGHTS) if weights else None
-    identity = Identity(origin, languages, _fingerprints(config.data.train), _fingerprints(config.data.dev))
+    config = replace(config, data=resolve_corpora(config.data, languages, tokenizer))
+    origin = resumed.identity.weights if resumed else resuming.weights_hash(weights)
+    identity = Identity(origin, languages, _fingerprints(config.data.train, cache), _fingerprints(config.data.dev, cache))
     if resumed:
         resuming.require_same_corpora(config, identity, resumed)
 
@@ -73,22 +73,27 @@ def make_plan(config: Config, command: defaults.Command, device: torch.device, r
     train = [Corpus(corpus, tokenizer, max_length, cache) for corpus in config.data.train]
     dev = [Corpus(corpus, tokenizer, max_length, cache, dev=True) for corpus in config.data.dev]
     _check_length_limit(max_length, config.train, shape, train)
-    training = defaults.training_defaults(config.train, shape, train, max_length, device)
-    config = replace(config, data=replace(config.data, max_length=max_length), train=training)
+    for corpus in dev:
+        note_overlap(corpus, train, cache)
+    imported = bool(saved and saved.imported)
+    config = replace(config, data=replace(config.data, max_length=max_length))
+    config = defaults.training_defaults(config, shape, train, device, imported=imported)
 
-    shares = sampling_shares([len(corpus) for corpus in train], config.data.temperature or 1)
+    weighted = [corpus.weight for corpus in config.data.train if corpus.weight]
+    shares = sampling_shares([len(corpus) for corpus in train], config.data.temperature or 1, weighted)
     earlier, continued_state = resumed or carried, resuming.resumed_state if resumed else resuming.carried_state
     state = continued_state(config, identity, shares, earlier) if earlier else State(Cursor.start(shares))
-    if training.warmup_steps is not None:
-        state.warmup_steps = training.warmup_steps
-    info = ModelInfo(
-        shape, tokenizer, directions_of(config.data.train), max_length, SearchConfig(max_length=max_length)
-    )
-    return Plan(config, info, train, dev, identity, state, weights, earlier)
+    if config.train.warmup_steps is not None:
+        state.warmup_steps = config.train.warmup_steps
+    directions = directions_of(config.data.train)
+    search = defaults.search_defaults(config, directions[0].task, train, shape)
+    rates = Dropouts(config.model.dropout or 0, config.model.attention_dropout, config.model.activation_dropout)
+    info = ModelInfo(shape, tokenizer, directions, max_length, search, rates, imported)
+    return Plan(config, info, train, dev, identity, state, weights, saved.shape if saved else None, earlier)
 
 
-def _fingerprints(corpora: Sequence[CorpusConfig]) -> list[list[str]]:
-    return [[*map(content_hash, corpus.files), str(direction_of(corpus))] for corpus in corpora]
+def _fingerprints(corpora: Sequence[CorpusConfig], cache: Cache) -> list[list[str]]:
+    return [[*map(cache.text_hash, c.files), f"{direction_of(c)}{' in documents' * c.documents}"] for c in corpora]
 
 
 def _given_tokenizer(
@@ -99,7 +104,7 @@ def _given_tokenizer(
         log.info(f"tokenizer.vocab_size has no effect: the tokenizer comes from {config.model.init or path}.")
     if not path or (resumed and path == resumed.config.tokenizer.path and not Path(path).exists()):
         return saved.tokenizer if saved else None
-    named = Tokenizer.load(Path(path).expanduser())
+    named = load_tokenizer(Path(path).expanduser())
     if saved and saved.tokenizer.hash != named.hash:
         raise ConfigError(
             f"tokenizer.path ({path}, hash {named.hash[:12]}) is not the tokenizer of {weights} (hash "
@@ -112,11 +117,11 @@ def _complete_tokenizer(config: Config, given: Tokenizer | None, cache: Cache) -
     languages = languages_of(config.data.train)
     if given is None:
         settings = with_defaults(config.tokenizer, vocab_size=DEFAULT_VOCAB_SIZE)
-        files = [file for corpus in config.data.train for file in corpus.files]
-        return replace(config, tokenizer=settings), cached_tokenizer(files, languages, settings.vocab_size or 0, cache)
-    if missing := [tag(language) for language in languages if language not in given.languages]:
-        log.info(f"Adding the language tag{'s' * (len(missing) > 1)} {', '.join(missing)}, which the tokenizer lacked.")
-    return config, given.with_languages(languages)
+        return replace(config, tokenizer=settings), cached_tokenizer(config.data.train, settings, cache)
+    tokenizer = given.with_languages(languages)
+    if added := tokenizer.pieces[len(given) :]:
+        log.info(f"Adding the language tag{'s' * (len(added) > 1)} {', '.join(added)}, which the tokenizer lacked.")
+    return config, tokenizer
 
 
 def _choose_shape(
@@ -126,7 +131,7 @@ def _choose_shape(
     sizes: dict[str, Any] = dict(vars(saved.shape)) if saved else PRESETS[defaults.PRESET[device.type]] | requested
     for name, value in requested.items():
         if value != sizes[name]:
-            setting = f"model.{name}" if getattr(config.model, name) else f"{name} (set by model.preset)"
+            setting = f"model.{name}" if getattr(config.model, name) is not None else f"{name} (set by model.preset)"
             if resumed:
                 resuming.refuse_other_run(resumed, f"its {setting} is {sizes[name]}, not {value}")
             raise ConfigError(f"model.init has a {setting} of {sizes[name]}, not {value}. Leave the setting out.")
@@ -136,7 +141,8 @@ def _choose_shape(
 
 
 def _automatic_length_limit(config: Config, tokenizer: Tokenizer, shape: Shape, cache: Cache) -> int:
-    corpora = [Corpus(corpus, tokenizer, shape.positions, cache) for corpus in config.data.train]
+    lines = [corpus for corpus in config.data.train if not corpus.documents]
+    corpora = [Corpus(corpus, tokenizer, shape.positions, cache) for corpus in lines]
     for corpus in corpora:
         if corpus.report.counts.get(TOO_LONG, 0) > MAX_SHARE_LOST * corpus.report.lines:
             raise DataError(
@@ -144,8 +150,8 @@ def _automatic_length_limit(config: Config, tokenizer: Tokenizer, shape: Shape, 
                 f"{shape.positions:,} positions: {'; '.join(corpus.report)}. Split the lines, raise model.positions, "
                 "or accept the loss by setting data.max_length."
             )
-    longest = max(max(corpus.report.longest_source, corpus.report.longest_target) for corpus in corpora)
-    return defaults.length_limit(longest, config.train, shape.positions)
+    longest = max((max(corpus.report.longest_source, corpus.report.longest_target) for corpus in corpora), default=0)
+    return defaults.length_limit(longest, len(lines) < len(config.data.train), config.train, shape.positions)
 
 
 def _check_length_limit(max_length: int, train: TrainConfig, shape: Shape, corpora: Sequence[Corpus]) -> None:

@@ -9,13 +9,13 @@ import torch
 
 from nmt.config import TrainConfig
 from nmt.data.examples import Examples
-from nmt.devices import describe, free_memory
+from nmt.devices import free_memory
 from nmt.errors import RunError
-from nmt.model.loss import CHUNK_LOGITS, MIN_CHUNK_ROWS
+from nmt.model.loss import TILE_LOGITS, block_rows
 from nmt.model.shape import Shape
 from nmt.ragged import Ragged
 from nmt.training.checkpoints import Checkpoints
-from nmt.training.cluster import Cluster
+from nmt.cluster import Cluster
 from nmt.training.defaults import updates_per_epoch
 from nmt.training.learner import Learner
 from nmt.training.plan import Plan
@@ -27,14 +27,14 @@ USABLE_MEMORY = 0.85  # the rest is for fragmentation and for what the estimates
 _OPTIMIZER_BYTES = 8  # per parameter: AdamW's two moments, or Muon's one and its workspace
 
 
-def _gigabytes(size: float) -> str:
+def gigabytes(size: float) -> str:
     return f"{size / 1e9:,.{1 if size >= 1e9 else 2}f} GB"
 
 
 def fixed_bytes(shape: Shape, device: torch.device) -> int:
-    """Weights, gradients and optimizer state, and the loss's chunk of logits and its gradient for the embeddings."""
-    logits = max(CHUNK_LOGITS[device.type], MIN_CHUNK_ROWS * shape.vocab_size)
-    return (8 + _OPTIMIZER_BYTES) * shape.parameters + 8 * shape.vocab_size * shape.d_model + 12 * logits
+    """Weights, gradients and optimizer state, and the loss's block of logits and its gradient for the embeddings."""
+    logits = block_rows(shape.vocab_size, shape.d_model, device) * shape.vocab_size + 2 * TILE_LOGITS[device.type]
+    return (8 + _OPTIMIZER_BYTES) * shape.parameters + 8 * shape.vocab_size * shape.d_model + 4 * logits
 
 
 def bytes_per_token(shape: Shape, train: TrainConfig) -> int:
@@ -65,8 +65,8 @@ def check_memory(plan: Plan, cluster: Cluster) -> int:
         embeddings_dominate = 2 * shape.vocab_size * shape.d_model > shape.parameters
         culprit = f"the vocabulary of {shape.vocab_size:,} (tokenizer.vocab_size) or " if embeddings_dominate else ""
         raise RunError(
-            f"Training {shape.parameters:,} parameters needs {_gigabytes(fixed)} of memory per process, but "
-            f"{device.type} has {_gigabytes(free)} free. Reduce {culprit}model.d_model ({shape.d_model:,}), "
+            f"Training {shape.parameters:,} parameters needs {gigabytes(fixed)} of memory per process, but "
+            f"{device.type} has {gigabytes(free)} free. Reduce {culprit}model.d_model ({shape.d_model:,}), "
             f"model.ffn_dim ({shape.ffn_dim:,}) or the number of layers."
         )
     wanted = largest_pass(plan, device, cluster.size)
@@ -89,7 +89,7 @@ def check_disk(plan: Plan, run: Path) -> None:
     needed, free = (3 * checkpoints + 2) * weights, shutil.disk_usage(run).free
     if needed > free:
         raise RunError(
-            f"Checkpoints need {_gigabytes(needed)}, but the disk of {run} has {_gigabytes(free)} free. "
+            f"Checkpoints need {gigabytes(needed)}, but the disk of {run} has {gigabytes(free)} free. "
             "Free some space, lower train.keep or choose another --output."
         )
 
@@ -124,25 +124,3 @@ def _fits(learner: Learner, examples: Examples) -> bool:
     return True
 
 
-def describe_run(plan: Plan, device: torch.device, processes: int, pass_tokens: int) -> list[str]:
-    shape, train = plan.info.shape, plan.config.train
-    memory = fixed_bytes(shape, device) + pass_tokens * bytes_per_token(shape, train)
-    budget = " or ".join(
-        f"{size:,.10g} {unit}" for unit in ("steps", "epochs", "minutes") if (size := getattr(train, unit))
-    )
-    batch = f"{train.batch_tokens:,} target tokens" if train.batch_tokens else f"{train.batch_examples:,} examples"
-    warmup = "a tenth of the time" if plan.state.warmup_steps is None else f"{plan.state.warmup_steps:,} updates"
-    lines = [
-        f"Device   {describe(device)} x {processes}, {train.precision}, about {_gigabytes(memory)} of memory each",
-        f"Model    {shape.architecture}, {shape.encoder_layers}+{shape.decoder_layers} layers of width {shape.d_model}, "
-        f"{shape.vocab_size:,} ids, {shape.parameters:,} parameters, from {plan.weights or 'scratch'}",
-        f"Batches  {batch} an update; at most {pass_tokens:,} tokens a pass and {plan.info.max_length:,} an example",
-        f"Recipe   {budget}; {train.optimizer} at {train.lr:g}, warm-up for {warmup}, then {train.schedule}",
-    ]
-    shares = [f", {share:.1%} of draws" for share in plan.state.cursor.shares]
-    roles = [*zip(["Train"] * len(shares), plan.train, shares, strict=True), *(("Dev", c, "") for c in plan.dev)]
-    for role, corpus, share in roles:
-        masked = ", source masked" if corpus.config.noise else ""
-        lines.append(f"{role:8} {corpus.name}: {corpus.direction}{masked}, {len(corpus):,} examples{share}")
-        lines.extend(f"         {incident}" for incident in corpus.report)
-    return lines

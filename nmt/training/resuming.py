@@ -8,9 +8,9 @@ from typing import NoReturn
 from nmt.config import Config, TrainConfig
 from nmt.data.sampling import Cursor
 from nmt.errors import ConfigError, RunError
-from nmt.files import file_hash
-from nmt.model.factory import WEIGHTS
-from nmt.model.folder import find_model
+from nmt.files import file_hash, key_of
+from nmt.model.locating import find_model
+from nmt.model.weights import weight_files
 from nmt.settings import flatten, with_defaults
 from nmt.training.checkpoints import RECORD, Checkpoint, Checkpoints, Identity, damage_in
 from nmt.training.state import State
@@ -18,6 +18,7 @@ from nmt.training.state import State
 log = logging.getLogger(__name__)
 
 _BUDGETS, _BATCH_SIZES = ("steps", "epochs", "minutes"), ("batch_tokens", "batch_examples")
+_TRAINED_PART = ("model.freeze", "model.unfreeze", "model.lora_rank")
 
 
 def with_saved_choices(config: Config, saved: Config) -> Config:
@@ -27,7 +28,7 @@ def with_saved_choices(config: Config, saved: Config) -> Config:
         if not any(getattr(train, name) for name in alternatives):
             train = replace(train, **{name: getattr(saved.train, name) for name in alternatives})
     data = with_defaults(config.data, max_length=saved.data.max_length, temperature=saved.data.temperature)
-    return replace(config, train=train, data=data)
+    return replace(config, train=train, data=data, model=with_defaults(config.model, dropout=saved.model.dropout))
 
 
 def with_saved_schedule(train: TrainConfig, saved: TrainConfig) -> TrainConfig:
@@ -52,6 +53,10 @@ def initial_weights(config: Config) -> Path | None:
     )
 
 
+def weights_hash(folder: Path | None) -> str | None:
+    return key_of([file_hash(file) for file in weight_files(folder)]) if folder else None
+
+
 def refuse_other_run(checkpoint: Checkpoint, difference: str) -> NoReturn:
     raise RunError(
         f"{checkpoint.folder.parent.parent} holds a different run: {difference}. "
@@ -65,12 +70,16 @@ def require_same_start(config: Config, checkpoint: Checkpoint) -> None:
         refuse_other_run(checkpoint, f"its seed is {saved.seed}, not {config.seed}")
     if config.tokenizer.vocab_size not in (None, saved.tokenizer.vocab_size):
         refuse_other_run(checkpoint, f"its tokenizer.vocab_size is {saved.tokenizer.vocab_size}")
+    now, before = flatten(config), flatten(saved)
+    for name in (*_TRAINED_PART, "tokenizer.algorithm", "tokenizer.extra_tokens", "tokenizer.character_coverage"):
+        if now[name] != before[name]:
+            refuse_other_run(checkpoint, f"its {name} is {before[name]}, not {now[name]}")
     if saved.tokenizer.path and not (config.tokenizer.path or config.model.init):
         refuse_other_run(checkpoint, f"its tokenizer.path is {saved.tokenizer.path}")
     # Under its old name, the initial model need not exist any more: the checkpoint has all that came from it.
     if config.model.init != saved.model.init:
         weights = initial_weights(config)
-        if (file_hash(weights / WEIGHTS) if weights else None) != checkpoint.identity.weights:
+        if weights_hash(weights) != checkpoint.identity.weights:
             refuse_other_run(checkpoint, f"its model.init is {saved.model.init}, not {config.model.init}")
 
 
@@ -92,7 +101,7 @@ def resumed_state(config: Config, identity: Identity, shares: list[float], check
         if value != before[name] and name not in ("output", "data.train", "data.dev", "train.micro_batch_tokens"):
             log.info(f"{name} changes from {before[name]} to {value}.")
     state = replace(checkpoint.state, cursor=Cursor.start(shares, checkpoint.state.cursor), skipped=0)
-    if identity.dev != checkpoint.identity.dev or config.train.select_by != checkpoint.config.train.select_by:
+    if identity.dev != checkpoint.identity.dev or any(now[key] != before[key] for key in ("train.select_by", "generate")):
         log.info("The dev sets or their measure changed, so the best model is chosen afresh.")
         state = replace(state, best_step=None, best_scores={}, stale=0, validated_step=0, validated_progress=0.0)
     return state
@@ -105,6 +114,11 @@ def carried_state(config: Config, identity: Identity, shares: list[float], earli
         raise ConfigError(
             f"model.init was trained with {earlier.config.train.optimizer}, whose state is of no use to "
             f"{train.optimizer}. Leave out train.optimizer, or train.reset_optimizer."
+        )
+    if any(flatten(config)[name] != flatten(earlier.config)[name] for name in _TRAINED_PART):
+        raise ConfigError(
+            f"model.init's optimizer trained other parameters: one of {', '.join(_TRAINED_PART)} differs. "
+            "Set them as in that run, or leave out train.reset_optimizer."
         )
     if train.steps and train.steps <= old.step:
         raise ConfigError(

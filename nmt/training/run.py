@@ -9,16 +9,18 @@ from pathlib import Path
 import torch
 
 from nmt.config import Config
+from nmt.devices import keep_freed_memory
 from nmt.errors import RunError
 from nmt.files import write_text
-from nmt.model.factory import create_model, grow_vocabulary
-from nmt.model.folder import read_info
+from nmt.model.factory import create_model, load_weights, with_vocab_size
+from nmt.model.tuning import choose_trainable
 from nmt.settings import ConfigSource, load_config, to_yaml, with_defaults
 from nmt.terminal import show_logs
 from nmt.training import preflight
 from nmt.training.checkpoints import OPTIMIZER, Checkpoint, Checkpoints
-from nmt.training.cluster import Cluster
+from nmt.cluster import Cluster
 from nmt.training.defaults import Command
+from nmt.training.description import describe_corpora, describe_run
 from nmt.training.learner import Learner
 from nmt.training.loop import Loop
 from nmt.training.monitor import format_scores, monitoring
@@ -80,10 +82,8 @@ def _prepare(
         pass_tokens = preflight.check_memory(plan, cluster)
         if cluster.is_main:
             preflight.check_disk(plan, run)
-    if any(
-        other != (plan.identity, plan.info.tokenizer.hash)
-        for other in cluster.gather((plan.identity, plan.info.tokenizer.hash))
-    ):
+    inputs = plan.identity, plan.info.tokenizer.hash
+    if any(other != inputs for other in cluster.gather(inputs)):
         raise RunError("The processes read different files under the same names. Put the data on a shared disk.")
     with cluster.together():
         learner = _create_learner(plan, cluster)
@@ -91,11 +91,13 @@ def _prepare(
         validator.rehearse(learner.model, pass_tokens)
     pass_tokens = min(cluster.gather(pass_tokens))
     plan = replace(plan, config=replace(plan.config, train=replace(plan.config.train, micro_batch_tokens=pass_tokens)))
-    if plan.continues and plan.continues.config.train.optimizer == plan.config.train.optimizer:
-        learner.load_optimizers(plan.continues.folder / OPTIMIZER)
+    if plan.continues:
+        changed = plan.continues.config.train.optimizer != plan.config.train.optimizer
+        learner.load_optimizers(plan.continues.folder / OPTIMIZER, weights_only=changed)
     learner.join()
 
-    for line in preflight.describe_run(plan, cluster.device, cluster.size, pass_tokens):
+    corpora = (line for _, lines in describe_corpora(plan) for line in lines)
+    for line in (*describe_run(plan, cluster.device, cluster.size, pass_tokens), *corpora):
         log.info(line)
     if resumed:
         log.info(f"Resuming at step {plan.state.step:,}.")
@@ -107,10 +109,12 @@ def _prepare(
 
 def _create_learner(plan: Plan, cluster: Cluster) -> Learner:
     torch.manual_seed(plan.config.seed)
-    shape = read_info(plan.weights).shape if plan.weights else plan.info.shape
-    model = create_model(shape, plan.config.model.dropout, plan.weights)
-    if shape != plan.info.shape:
-        grow_vocabulary(model, plan.info.shape.vocab_size)
+    keep_freed_memory()
+    shape, weights = plan.info.shape, None
+    if plan.weights and plan.saved_shape:
+        weights = with_vocab_size(load_weights(plan.weights, plan.saved_shape), shape.vocab_size)
+    model = create_model(shape, plan.info.rates, weights)
+    choose_trainable(model, plan.config.model)
     learner = Learner(model.to(cluster.device), plan.config.train, cluster)
     if plan.state.loss_scale:
         learner.scaler.load_state_dict(plan.state.loss_scale)

@@ -40,9 +40,9 @@ class Schedule:
     def finished(self, state: State) -> bool:
         return self.progress(state) == 1 or self.out_of_patience(state)
 
-    def example_limit(self, state: State) -> int | None:
+    def example_limit(self, examples_so_far: int) -> int | None:
         """For the next update, so that a budget in epochs ends on its last example."""
-        limits = [self._config.batch_examples, self._examples and self._examples - state.examples]
+        limits = [self._config.batch_examples, self._examples and self._examples - examples_so_far]
         return min(filter(None, limits), default=None)
 
     def rate(self, state: State) -> float:

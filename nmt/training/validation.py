@@ -8,16 +8,19 @@ from statistics import fmean
 import numpy as np
 import torch
 
-from nmt.data.corpus import Corpus
+from nmt.data.corpus import TARGET_LENGTH, Corpus
 from nmt.data.examples import share_of
 from nmt.data.report import Incidents
 from nmt.data.sampling import Draw
 from nmt.data.text import read_aligned
-from nmt.decoding.model import Model
+from nmt.decoding.decoder import Decoder
+from nmt.decoding.model import divided
 from nmt.errors import ConfigError
 from nmt.evaluation.metrics import evaluate
+from nmt.model.frozen import frozen_model
 from nmt.model.transformer import Transformer
-from nmt.training.cluster import Cluster
+from nmt.model.tuning import merged_weights
+from nmt.cluster import Cluster
 from nmt.training.learner import to_batch
 from nmt.training.plan import Plan
 
@@ -51,7 +54,7 @@ class DevSet:
 class Validator:
     def __init__(self, plan: Plan, cluster: Cluster) -> None:
         self._plan, self._cluster, self._select_by = plan, cluster, plan.config.train.select_by
-        self._maker = plan.example_maker(plan.dev, _NOISE_SEED)
+        self._maker = plan.example_maker(plan.dev or plan.train, _NOISE_SEED)
         self.sets = [DevSet(c, name, self._select_by) for c, name in zip(plan.dev, _names(plan.dev), strict=True)]
         if plan.config.train.patience and not self.sets:
             raise ConfigError("train.patience needs a dev set to watch. Add one, or leave the setting out.")
@@ -63,12 +66,11 @@ class Validator:
             )
 
     def __call__(self, model: Transformer, pass_tokens: int) -> Validation:
-        model.eval()
+        model = frozen_model(model.shape, merged_weights(model))
         by_set, notes = [], list[str]()
         for index, dev in enumerate(self.sets):
             loss = self._cluster.sum(self._loss(model, index, len(dev.corpus), pass_tokens))[0]
             by_set.append({"loss": loss / dev.corpus.report.target_tokens} | self._metrics(model, dev, notes))
-        model.train()
 
         names = dict.fromkeys(name for values in by_set for name in values)
         scores = {f"dev_{name}": fmean(values[name] for values in by_set if name in values) for name in names}
@@ -80,36 +82,33 @@ class Validator:
 
     def rehearse(self, model: Transformer, pass_tokens: int) -> None:
         """Takes each dev set's longest lines through every stage, without waiting for the other processes."""
-        model.eval()
+        model = frozen_model(model.shape, merged_weights(model)) if self.sets else model
         for index, dev in enumerate(self.sets):
             self._loss(model, index, self._cluster.size, pass_tokens)
             if dev.metrics:
                 longest = dict(enumerate(sorted(dev.sources, key=len)[-4:]))
                 brief = replace(self._plan.info.search, max_length=3)
-                outputs = Model(model, self._plan.info).decode(longest, dev.corpus.direction, brief, Incidents())
+                decoded = Decoder(model, self._plan.info, dev.corpus.direction, brief)(longest, Incidents())
+                outputs = [best[0].text for best in decoded.values()]
                 evaluate(outputs, dev.references[: len(outputs)], dev.corpus.direction.target, dev.metrics)
-        model.train()
 
     @torch.no_grad()
     def _loss(self, model: Transformer, index: int, count: int, pass_tokens: int) -> float:
         """This process's part of the summed loss on a dev set's `count` longest examples, in fp32, unsmoothed."""
         spans = self.sets[index].corpus.spans
         everything = Draw(np.full(len(spans), index), np.arange(len(spans)), spans)
-        longest = everything[np.argsort(everything.target_lengths, kind="stable")[-count:]]
+        longest = everything[np.argsort(spans[:, TARGET_LENGTH], kind="stable")[-count:]]
         own = share_of(longest, self._cluster.rank, self._cluster.size)
-        return sum(float(model(to_batch(examples, model))) for examples in self._maker.passes(own, pass_tokens))
+        batches = (to_batch(examples, model) for examples in self._maker.passes(own, pass_tokens))
+        return -sum(float(model.log_probabilities(batch).sum()) for batch in batches)
 
     def _metrics(self, model: Transformer, dev: DevSet, notes: list[str]) -> dict[str, float]:
         if not dev.metrics:
             return {}
-        info, direction, cluster = self._plan.info, dev.corpus.direction, self._cluster
-        own, incidents = dict(list(enumerate(dev.sources, 1))[cluster.rank :: cluster.size]), Incidents()
-        decoded = Model(model, info).decode(own, direction, info.search, incidents)
-        outputs, all_incidents = [""] * len(dev.sources), Incidents()
-        for rank, (part, noted) in enumerate(cluster.gather((decoded, incidents))):
-            outputs[rank :: cluster.size] = part
-            all_incidents.merge(noted)
-        notes.extend(f"{dev.name}: {incident}" for incident in all_incidents)
+        info, direction, incidents = self._plan.info, dev.corpus.direction, Incidents()
+        decoder = Decoder(model, info, direction, info.search)
+        outputs = [best[0].text for best in divided(dict(enumerate(dev.sources, 1)), decoder, self._cluster, incidents)]
+        notes.extend(f"{dev.name}: {incident}" for incident in incidents)
         for source, output in zip(dev.sources[:SAMPLES], outputs, strict=False):
             notes.append(f"{_shortened(source)} => {_shortened(output)}")
         return evaluate(outputs, dev.references, direction.target, dev.metrics).values

@@ -4,7 +4,7 @@ import transformers
 
 from nmt.config import TrainConfig
 from nmt.data.sampling import Cursor
-from nmt.training.cluster import Cluster
+from nmt.cluster import Cluster
 from nmt.training.optimizer import Muon
 from nmt.training.schedule import Schedule
 from nmt.training.state import State

@@ -1,4 +1,4 @@
-"""The processes of one run, be they one or hundreds."""
+"""The processes of one command, be they one or hundreds."""
 
 import atexit
 import functools
@@ -22,10 +22,10 @@ class Cluster:
     """Gradients travel over NCCL or gloo. Decisions travel over a gloo group of their own, which may wait for as long
     as tokenizing or saving takes, yet fails at once if a process dies."""
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, *, join: bool = True) -> None:
         self.device = choose_device(device)
         self.rank, self.size = 0, 1
-        self.launched = "LOCAL_RANK" in os.environ and "WORLD_SIZE" in os.environ
+        self.launched = join and "LOCAL_RANK" in os.environ and "WORLD_SIZE" in os.environ
         if self.launched:
             self._join()
         self.distributed = self.launched and dist.is_initialized()
@@ -51,6 +51,15 @@ class Cluster:
         if self.distributed:
             dist.all_gather_object(values, value, group=_control_group())
         return values
+
+    def from_main(self, values: Iterator[Value]) -> Iterator[Value]:
+        """The first process's values, on every process. The others never advance their own iterator."""
+        while True:
+            with self.together():
+                value = next(values, None) if self.is_main else None
+            if (shared := self.gather(value)[0]) is None:
+                return
+            yield shared
 
     def sum(self, *values: float) -> list[float]:
         sums = torch.tensor(values, dtype=torch.float64)

@@ -1,0 +1,60 @@
+"""Where the special tokens go. One layout, stored with the model, serves training and decoding."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from nmt.ragged import Ints, Ragged
+
+SOURCE_SPECIALS = 2  # what every family adds to a source's length
+
+
+@dataclass(frozen=True)
+class Family:
+    """Templates in which X and Y are the two texts, and S and L the tags of their languages."""
+
+    source: str  # what the encoder reads
+    target: str  # the decoder reads all but the last token of this, and writes all but the first
+    tag: str = ""  # spells a language's tag; empty in a model without tags
+    stock_class: str = "PreTrainedTokenizerFast"  # what AutoTokenizer makes of the saved files
+
+    @property
+    def target_specials(self) -> int:
+        return len(self.target.split()) - 2
+
+
+NATIVE = Family("X </s> S", "L Y </s>", "<2{}>")  # models built here, YANMTT's and IndicBART
+BART = Family("<s> X </s>", "</s> <s> Y </s>")
+MBART_25 = Family("X </s> S", "L Y </s> L", "{}", "MBartTokenizer")
+MBART_50 = Family("S X </s>", "</s> L Y </s>", "{}", "MBart50Tokenizer")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The ids around the texts of one direction or, with a row for each example, of many."""
+
+    before_source: Ints
+    after_source: Ints
+    before_target: Ints
+    after_target: Ints
+
+    @classmethod
+    def stack(cls, layouts: Sequence["Layout"]) -> "Layout":
+        return cls(*(np.stack([getattr(layout, field.name) for layout in layouts]) for field in fields(cls)))
+
+    def __getitem__(self, rows: Ints) -> "Layout":
+        return Layout(*(part[rows] for part in vars(self).values()))
+
+    @property
+    def end(self) -> int:
+        return int(self.after_target[0])
+
+    def encoder_input(self, source: Ragged) -> Ragged:
+        return source.framed(self.before_source, self.after_source)
+
+    def decoder_input(self, target: Ragged) -> Ragged:
+        return target.framed(self.before_target, self.after_target[..., :-1])
+
+    def labels(self, target: Ragged) -> Ragged:
+        return target.framed(self.before_target[..., 1:], self.after_target)

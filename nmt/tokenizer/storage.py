@@ -1,0 +1,71 @@
+"""A tokenizer on disk: the files of AutoTokenizer, and nmt.json for what they cannot say."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import tokenizers
+
+from nmt.errors import ModelError
+from nmt.files import read_versioned, write_json, write_versioned
+from nmt.tokenizer.layout import Family
+from nmt.tokenizer.wrapper import Tokenizer
+
+MANIFEST, BACKEND, PROTO = "nmt.json", "tokenizer.json", "sentencepiece.model"
+ROLES = {"bos_token": "<s>", "pad_token": "<pad>", "eos_token": "</s>", "unk_token": "<unk>"}
+
+
+def save_tokenizer(
+    tokenizer: Tokenizer, folder: Path, source: str, target: str, max_length: int = 0, more: dict[str, Any] | None = None
+) -> None:
+    """AutoTokenizer will mark its input as language `source`. `more` goes into nmt.json."""
+    family, layout = tokenizer.family, tokenizer.layout(source, target)
+    before, after = ([tokenizer.pieces[i] for i in ids] for ids in (layout.before_source, layout.after_source))
+    tokenizer.backend.post_processor = tokenizers.processors.TemplateProcessing(
+        single=[*before, "$A", *after], special_tokens=[(name, tokenizer.controls[name]) for name in before + after]
+    )
+    (folder / BACKEND).write_text(tokenizer.backend.to_str(), encoding="utf-8")
+    config = {
+        "tokenizer_class": family.stock_class,
+        **ROLES,
+        "mask_token": tokenizer.mask_token,
+        "split_special_tokens": True,  # text that looks like a control token stays text
+        "clean_up_tokenization_spaces": False,
+        "model_input_names": ["input_ids", "attention_mask"],
+        **({"model_max_length": max_length} if max_length else {}),
+        **({"src_lang": source, "tgt_lang": target} if family.tag == "{}" else {}),
+    }
+    write_json(folder / "tokenizer_config.json", config)
+    if tokenizer.proto:
+        (folder / PROTO).write_bytes(tokenizer.proto)
+    described = {"layout": asdict(family), "languages": tokenizer.languages, "mask_token": tokenizer.mask_token}
+    write_versioned(folder / MANIFEST, described | {"sha256": _hashes(tokenizer)} | (more or {}))
+
+
+def load_tokenizer(folder: Path) -> Tokenizer:
+    if not (folder / MANIFEST).is_file():
+        raise ModelError(f"{folder / MANIFEST} does not exist. Give a folder that nmt wrote a tokenizer to.")
+    manifest = read_versioned(folder / MANIFEST)
+    proto = (folder / PROTO).read_bytes() if PROTO in manifest["sha256"] and (folder / PROTO).is_file() else None
+    family, backend = Family(**manifest["layout"]), read_backend(folder / BACKEND)
+    tokenizer = Tokenizer(backend, family, manifest["languages"], manifest["mask_token"], proto)
+    for name, found in _hashes(tokenizer).items():
+        if found != (expected := manifest["sha256"][name]):
+            raise ModelError(
+                f"{folder / name} (hash {found[:12]}) is not the tokenizer that {folder / MANIFEST} names "
+                f"(hash {expected[:12]}), so its ids would mean other subwords. Restore the original file."
+            )
+    return tokenizer
+
+
+def read_backend(path: Path) -> tokenizers.Tokenizer:
+    try:
+        return tokenizers.Tokenizer.from_file(str(path))
+    except Exception as error:  # `tokenizers` raises nothing narrower
+        raise ModelError(f"{path} is missing or damaged ({error}). Restore it from a copy.") from None
+
+
+def _hashes(tokenizer: Tokenizer) -> Mapping[str, str]:
+    return {BACKEND: tokenizer.hash} | ({PROTO: hashlib.sha256(tokenizer.proto).hexdigest()} if tokenizer.proto else {})

@@ -1,0 +1,46 @@
+"""A run's choices and corpora, in words."""
+
+from collections.abc import Iterator
+
+import torch
+
+from nmt.data.corpus import Corpus
+from nmt.devices import describe
+from nmt.training.plan import Plan
+from nmt.training.preflight import bytes_per_token, fixed_bytes, gigabytes
+
+
+def describe_run(plan: Plan, device: torch.device, processes: int, pass_tokens: int) -> Iterator[str]:
+    shape, train, model = plan.info.shape, plan.config.train, plan.config.model
+    memory = fixed_bytes(shape, device) + pass_tokens * bytes_per_token(shape, train)
+    yield f"Device   {describe(device)} x {processes}, {train.precision}, about {gigabytes(memory)} of memory each"
+    yield (
+        f"Model    {shape.architecture}, {shape.encoder_layers}+{shape.decoder_layers} layers of width {shape.d_model}, "
+        f"{shape.vocab_size:,} ids, {shape.parameters:,} parameters, from {model.init or 'scratch'}"
+        + (f", LoRA of rank {model.lora_rank}" if model.lora_rank else "")
+        + (f", frozen: {', '.join(model.freeze)}" if model.freeze else "")
+    )
+    batch = f"{train.batch_tokens:,} target tokens" if train.batch_tokens else f"{train.batch_examples:,} examples"
+    yield f"Batches  {batch} an update; at most {pass_tokens:,} tokens a pass and {plan.info.max_length:,} an example"
+    budgets = (f"{size:,.10g} {unit}" for unit in ("steps", "epochs", "minutes") if (size := getattr(train, unit)))
+    warmup = "a tenth of the time" if plan.state.warmup_steps is None else f"{plan.state.warmup_steps:,} updates"
+    yield (
+        f"Recipe   {' or '.join(budgets)}; {train.optimizer} at {train.lr:g}, warm-up for {warmup}, "
+        f"then {train.schedule}; dropout {model.dropout:g}"
+    )
+
+
+def describe_corpora(plan: Plan) -> Iterator[tuple[Corpus, list[str]]]:
+    shares = [f", {share:.1%} of draws" for share in plan.state.cursor.shares]
+    for corpus, share in [*zip(plan.train, shares, strict=True), *((corpus, "") for corpus in plan.dev)]:
+        role, masked = "Train" if share else "Dev", ", source masked" if corpus.config.noise else ""
+        heading = f"{role:8} {corpus.name}: {corpus.direction}{masked}, {len(corpus):,} examples{share}"
+        yield corpus, [heading, *(f"         {line}" for line in (*_losses(corpus), *corpus.report))]
+
+
+def _losses(corpus: Corpus) -> Iterator[str]:
+    """What an imported tokenizer does to the text."""
+    for name, store in dict(zip(corpus.config.files, (corpus.source, corpus.target), strict=True)).items():
+        if store.summary.unknown:
+            yield f"{name}: {store.summary.unknown / store.summary.tokens:.2%} of tokens are <unk>"
+        yield from (f"{name}: {incident}" for incident in store.summary)

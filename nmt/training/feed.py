@@ -1,0 +1,40 @@
+"""Each update's passes for this process, made in a thread while the model works on the update before."""
+
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
+
+from nmt.cluster import Cluster
+from nmt.data.examples import share_of
+from nmt.data.sampling import Cursor, Sampler
+from nmt.model.batch import Batch
+from nmt.model.transformer import Transformer
+from nmt.prefetch import prefetched
+from nmt.training.learner import to_batch
+from nmt.training.plan import Plan
+from nmt.training.schedule import Schedule
+
+
+@dataclass(frozen=True)
+class Update:
+    passes: list[Batch]
+    examples: int  # this and `tokens` count over all processes
+    tokens: int
+    cursor: Cursor  # after it
+
+
+def updates(
+    plan: Plan, schedule: Schedule, model: Transformer, cluster: Cluster, pass_tokens: int
+) -> Generator[Update, None, None]:
+    seed, tables = plan.config.seed, [corpus.spans for corpus in plan.train]
+    sampler = Sampler(tables, seed, plan.state.cursor, plan.info.tokenizer.family.target_specials)
+    maker = plan.example_maker(plan.train, seed)
+
+    def made(examples: int) -> Iterator[Update]:
+        while True:
+            draw = sampler.draw(plan.config.train.batch_tokens, schedule.example_limit(examples))
+            examples += len(draw)
+            parts = maker.passes(share_of(draw, cluster.rank, cluster.size), pass_tokens)
+            tokens = int(sampler.target_lengths(draw).sum())
+            yield Update([to_batch(part, model) for part in parts], len(draw), tokens, sampler.cursor)
+
+    return prefetched(made(plan.state.examples))

@@ -15,7 +15,7 @@ test: install
 
 # What `test` leaves out: the slow tests, and those that read public corpora or download models.
 test-more: install
-	.venv/bin/pytest -n auto --maxprocesses 8 -m 'slow or corpora'
+	.venv/bin/pytest -n auto --maxprocesses 8 -m 'slow or corpora or hub'
 
 lint: install
 	.venv/bin/ruff check .

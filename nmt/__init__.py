@@ -7,26 +7,40 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from nmt.config import Config
-    from nmt.data.vocabulary import build_tokenizer
-    from nmt.decoding.model import Model, load
-    from nmt.errors import NmtError
-    from nmt.evaluation.metrics import evaluate
-    from nmt.training.inspection import inspect
-    from nmt.training.run import finetune, pretrain
+    from nmt.config import Config as Config
+    from nmt.data.vocabulary import build_tokenizer as build_tokenizer
+    from nmt.decoding.model import Model as Model
+    from nmt.decoding.model import load as load
+    from nmt.editing.adapt import adapt as adapt
+    from nmt.editing.average import average as average
+    from nmt.errors import NmtError as NmtError
+    from nmt.evaluation.metrics import evaluate as evaluate
+    from nmt.interop.ctranslate2 import to_ctranslate2 as to_ctranslate2
+    from nmt.interop.yanmtt.checkpoints import from_yanmtt as from_yanmtt
+    from nmt.plots import plot_attention as plot_attention
+    from nmt.plots import plot_curves as plot_curves
+    from nmt.training.inspection import inspect as inspect
+    from nmt.training.run import finetune as finetune
+    from nmt.training.run import pretrain as pretrain
 
 _MODULES = {
     "Config": "config",
     "Model": "decoding.model",
     "NmtError": "errors",
+    "adapt": "editing.adapt",
+    "average": "editing.average",
     "build_tokenizer": "data.vocabulary",
     "evaluate": "evaluation.metrics",
     "finetune": "training.run",
+    "from_yanmtt": "interop.yanmtt.checkpoints",
     "inspect": "training.inspection",
     "load": "decoding.model",
+    "plot_attention": "plots",
+    "plot_curves": "plots",
     "pretrain": "training.run",
+    "to_ctranslate2": "interop.ctranslate2",
 }
-__all__ = ["Config", "Model", "NmtError", "build_tokenizer", "evaluate", "finetune", "inspect", "load", "pretrain"]
+__all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> Any:

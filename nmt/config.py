@@ -88,7 +88,9 @@ class CorpusConfig:
     def __post_init__(self) -> None:
         _require_range(self, "A corpus's ", "weight", 1e-9)
         if self.documents and not self.text:
-            raise ConfigError(f"`documents` joins lines of monolingual `text`, but {self.source} is one side of a pair.")
+            raise ConfigError(
+                f"`documents` joins lines of monolingual `text`, but {self.source} is one side of a pair."
+            )
         monolingual = self.text and not (self.source or self.target or self.source_language or self.target_language)
         parallel = self.source and self.target and not (self.text or self.language)
         if not (monolingual or parallel):
@@ -148,6 +150,7 @@ class TrainConfig:
     optimizer: Literal["muon", "adamw"] | None = None  # default muon, which leaves embeddings and vectors to AdamW
     lr: float | None = None  # peak learning rate; default: by optimizer and model width
     weight_decay: float = 0.1  # on the layers' matrices only
+    adam_epsilon: float = 1e-8
     warmup_steps: int | None = None  # default: a tenth of the budget, at most 4,000 updates
     schedule: Literal["linear", "cosine", "inverse_sqrt", "wsd", "plateau", "constant"] | None = None  # default linear
     label_smoothing: float | None = None  # default 0.1, in pretraining 0
@@ -160,11 +163,14 @@ class TrainConfig:
     save_every: int | None = None  # updates between checkpoints; each validation also makes one
     save_minutes: float = 15.0  # longest time between checkpoints
     keep: int = 2  # newest checkpoints kept, beside the best
+    keep_every: int | None = None  # also keep, for good, a checkpoint every so many updates
+    trackers: list[str] = field(default_factory=list)  # beside TensorBoard: any that accelerate knows, such as wandb
 
     def __post_init__(self) -> None:
         _require_range(self, "train.", "steps batch_tokens batch_examples micro_batch_tokens", 1)
-        _require_range(self, "train.", "log_every validate_every patience save_every keep", 1)
+        _require_range(self, "train.", "log_every validate_every patience save_every keep keep_every", 1)
         _require_range(self, "train.", "epochs minutes save_minutes", 1e-6)
+        _require_range(self, "train.", "adam_epsilon", 1e-20)
         _require_range(self, "train.", "lr weight_decay warmup_steps clip_norm", 0)
         _require_range(self, "train.", "label_smoothing", 0, 1)
         if self.batch_tokens and self.batch_examples:

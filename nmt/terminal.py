@@ -1,6 +1,7 @@
 """Logs and progress bars, all on standard error."""
 
 import logging
+import os
 import re
 import sys
 
@@ -8,6 +9,10 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def is_first_process() -> bool:
+    return "LOCAL_RANK" not in os.environ or os.getenv("RANK", "0") == "0"
 
 
 def printable(text: str) -> str:
@@ -20,10 +25,10 @@ class _ConsoleHandler(logging.Handler):
         console.print(printable(record.getMessage()), style="yellow" if record.levelno >= logging.WARNING else None)
 
 
-def show_logs(*, quiet: bool = False) -> None:
-    """Sends nmt's log to the terminal, unless the calling program has set up logging of its own."""
+def show_logs() -> None:
+    """Sends nmt's log to the terminal, unless the caller has set up logging. Of several processes, the first speaks."""
     log = logging.getLogger("nmt")
-    log.setLevel(logging.ERROR if quiet else logging.INFO)
+    log.setLevel(logging.INFO if is_first_process() else logging.ERROR)
     if not log.hasHandlers():
         log.addHandler(_ConsoleHandler())
 
@@ -39,5 +44,5 @@ def progress_bar(*, show: bool = True) -> Progress:
         transient=True,
         redirect_stdout=False,
         refresh_per_second=2,
-        disable=not (show and sys.stderr.isatty()),
+        disable=not (show and sys.stderr.isatty() and is_first_process()),
     )

@@ -35,7 +35,13 @@ def tokenizer(tmp_path_factory):
 @pytest.fixture(scope="session")
 def trained(tmp_path_factory):
     """The folder of a run that has half learnt to translate, so that beams still disagree."""
-    overrides = "model.d_model=64", "model.decoder_layers=2", "train.steps=150", "train.lr=0.006", "train.batch_tokens=512"
+    overrides = (
+        "model.d_model=64",
+        "model.decoder_layers=2",
+        "train.steps=150",
+        "train.lr=0.006",
+        "train.batch_tokens=512",
+    )
     return nmt.finetune(settings(tmp_path_factory.mktemp("trained"), *overrides, dev=[pair("dev")])).folder
 
 

@@ -13,6 +13,7 @@ import torch
 from safetensors.torch import load_file
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
+from nmt.model.folder import SEARCH_KEYS
 from nmt.settings import load_config, to_yaml
 from nmt.training.checkpoints import Checkpoints
 
@@ -20,6 +21,16 @@ ROOT = Path(__file__).parent.parent
 DATA = ROOT / "examples" / "data"
 CORPORA = Path(os.getenv("NMT_CORPORA", ROOT.parent / "shared" / "data"))
 TINY = {"d_model": 32, "heads": 2, "ffn_dim": 64, "encoder_layers": 1, "decoder_layers": 1}
+SEARCHES = [
+    {},
+    {"beam": 1},
+    {"beam": 1, "repetition_penalty": 1.5, "no_repeat_ngram": 2, "min_length": 18},
+    {"beam": 2, "length_penalty": 2.0, "early_stopping": False},
+    {"beam": 3, "length_penalty": 0.6, "early_stopping": "never"},
+    {"beam": 4, "length_penalty": -0.5, "early_stopping": False, "repetition_penalty": 1.3},
+    {"beam": 4, "no_repeat_ngram": 1, "no_source_ngram": 2, "min_length": 15},
+    {"beam": 4, "max_length": 6, "min_length": 0},
+]
 
 
 def lines_of(path):
@@ -118,8 +129,22 @@ def has_reached(run, step):
     return lambda: (run / "metrics.jsonl").exists() and len(lines_of(run / "metrics.jsonl")) >= step
 
 
+def stock_pair(folder, **options):
+    model = AutoModelForSeq2SeqLM.from_pretrained(folder, **options)
+    return AutoTokenizer.from_pretrained(folder), model.requires_grad_(False)
+
+
+def stock_outputs(tokenizer, model, lines, **options):
+    """`options` may have our names or those of transformers."""
+    inputs = tokenizer(lines, return_tensors="pt", padding=True, truncation=True)
+    named = {SEARCH_KEYS.get(name, name): value for name, value in options.items()}
+    generated = model.generate(inputs.input_ids, attention_mask=inputs.attention_mask, **named)
+    return [
+        text.replace("\n", " ").replace("\r", " ")
+        for text in tokenizer.batch_decode(generated, skip_special_tokens=True)
+    ]
+
+
 def transformers_outputs(folder, lines, **options):
     """What a user without nmt gets."""
-    tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoModelForSeq2SeqLM.from_pretrained(folder)
-    generated = model.generate(**tokenizer(lines, return_tensors="pt", padding=True, truncation=True), **options)
-    return tokenizer.batch_decode(generated, skip_special_tokens=True)
+    return stock_outputs(*stock_pair(folder), lines, **options)

@@ -3,11 +3,12 @@
 import os
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import typer
 
-from nmt.cli import decoding, training
+from nmt.cli import decoding, models, scoring, training
 from nmt.errors import Interrupted, NmtError
 from nmt.terminal import console, printable
 
@@ -18,17 +19,26 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command()(training.tokenizer)
-app.command()(training.pretrain)
-app.command()(training.finetune)
-app.command()(training.inspect)
-app.command()(decoding.generate)
-app.command()(decoding.evaluate)
+COMMANDS: list[Callable[..., None]] = [
+    *(training.tokenizer, training.pretrain, training.finetune, training.inspect),
+    *(decoding.generate, decoding.score, scoring.evaluate, scoring.plot),
+    *(models.adapt, models.average, models.convert),
+]
+for command in COMMANDS:
+    app.command()(command)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    try:
+    with reporting_errors():
         app(arguments, prog_name="nmt")
+
+
+@contextmanager
+def reporting_errors() -> Iterator[None]:
+    try:
+        yield
+    except typer.BadParameter as error:
+        sys.exit(f"Error: {printable(error.format_message())}")
     except Interrupted as stop:
         if os.getenv("LOCAL_RANK", "0") == "0":
             console.print(str(stop))

@@ -1,108 +1,102 @@
-"""The commands that use a trained model."""
+"""The commands that stream text through a model. Under torchrun, the processes share the work."""
 
 import json
+import math
 import sys
-from collections.abc import Iterator
-from typing import Annotated
+from dataclasses import asdict
+from typing import Annotated, Any, Literal, cast
 
-from typer import Argument, Option
+from typer import Option
 
 import nmt
-from nmt.cli.output import line_writer, print_text
-from nmt.cli.training import From, To
-from nmt.config import Device, Precision
-from nmt.errors import ConfigError
-from nmt.terminal import progress_bar
-
-MODEL_HELP = "A run folder or a model folder."
-Beam = Annotated[int | None, Option(metavar="N", help="Beams; 1 is greedy search. Default: the model's.")]
-MaxLength = Annotated[int | None, Option(metavar="N", help="Of an output, in subwords. Default: the model's.")]
-BatchSize = Annotated[int | None, Option(metavar="N", help="Lines decoded at once; it changes only the speed.")]
-PrecisionOption = Annotated[Precision, Option(help="auto is the fastest; fp32 matches transformers exactly.")]
-DeviceOption = Annotated[Device, Option(help="auto is the GPU, if there is one.")]
+from nmt.cli import options
+from nmt.cli.output import counted, line_writer
 
 
 def generate(
-    model: Annotated[str, Argument(metavar="MODEL", help=MODEL_HELP)],
+    model: options.ModelName,
     input: Annotated[str | None, Option(metavar="FILE", help="Default: standard input.")] = None,
-    output: Annotated[str | None, Option(metavar="FILE", help="Default: standard output.")] = None,
-    source_language: From = None,
-    target_language: To = None,
-    beam: Beam = None,
-    max_length: MaxLength = None,
-    batch_size: BatchSize = None,
-    precision: PrecisionOption = "fp32",
-    device: DeviceOption = "auto",
+    output: options.OutputFile = None,
+    source_language: options.From = None,
+    target_language: options.To = None,
+    beam: options.Beam = None,
+    n_best: Annotated[int | None, Option(metavar="N", help="Outputs for each input, best first.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Write JSON Lines, with scores.")] = False,
+    max_length: options.MaxLength = None,
+    min_length: Annotated[int | None, Option(metavar="N", help="Of an output, in subwords.")] = None,
+    max_length_ratio: Annotated[float | None, Option(metavar="X", help="Times each input's length.")] = None,
+    min_length_ratio: Annotated[float | None, Option(metavar="X", help="Times each input's length.")] = None,
+    length_penalty: options.LengthPenalty = None,
+    repetition_penalty: Annotated[float | None, Option(metavar="X", help="Above 1 discourages repeats.")] = None,
+    no_repeat_ngram: Annotated[int | None, Option(metavar="N", help="Write no N subwords twice.")] = None,
+    no_source_ngram: Annotated[int | None, Option(metavar="N", help="Copy no N subwords from the input.")] = None,
+    early_stopping: Annotated[Literal["true", "false", "never"] | None, Option(help="As in transformers.")] = None,
+    sample: Annotated[bool, Option("--sample", help="Draw outputs at random instead of searching.")] = False,
+    temperature: Annotated[float | None, Option(metavar="X", help="Lower makes samples safer.")] = None,
+    top_k: Annotated[int | None, Option(metavar="N", help="Sample from the N likeliest subwords.")] = None,
+    top_p: Annotated[float | None, Option(metavar="X", help="Sample from this much probability.")] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="For sampling. Default: 1.")] = None,
+    fill_masks: Annotated[bool, Option("--fill-masks", help="Take <mask> in the input for missing words.")] = False,
+    batch_size: options.BatchSize = None,
+    precision: options.PrecisionOption = "fp32",
+    device: options.DeviceOption = "auto",
 ) -> None:
-    """Write one output line for each input line.
+    """Write one output line for each input line. Search options default to those saved with the model.
 
     Example: nmt generate runs/en-de --input test.en --output hypotheses.de
     """
-    from nmt.data.text import read_lines, split_lines
+    given = dict(locals()) | {
+        "early_stopping": {"true": True, "false": False}.get(early_stopping or "", early_stopping)
+    }
+    from nmt.config import SearchConfig
+    from nmt.data.lines import arriving_lines
+    from nmt.data.text import read_lines
 
-    from_file = input not in (None, "-")
-    lines = read_lines(str(input)) if from_file else split_lines(sys.stdin.buffer, "standard input")
-    typed = not from_file and sys.stdin.isatty()
-    with line_writer(output, [str(input) if from_file else "/dev/stdin"]) as write:
-        outputs = nmt.load(model, device=device, precision=precision).stream(
-            lines,
-            source_language,
-            target_language,
-            beam=beam,
-            max_length=max_length,
-            batch_size=batch_size,
-            **({"window": 1} if typed else {}),
+    name = None if input == "-" else input
+    lines = read_lines(name) if name else arriving_lines(cast(Any, sys.stdin.buffer), "standard input")
+    search = {option: value for option, value in given.items() if hasattr(SearchConfig, option)}
+    with line_writer(output, [name or "/dev/stdin"]) as write:
+        loaded = nmt.load(model, device=device, precision=precision, shared=True)
+        results = loaded.stream(
+            lines, source_language, target_language, batch_size=batch_size, fill_masks=fill_masks, **search
         )
-        for line in _counted(outputs, None, show=not typed and (output is not None or not sys.stdout.isatty())):
-            write(line)
+        for number, best in enumerate(counted(results, output, show=bool(name) or not sys.stdin.isatty()), 1):
+            if as_json:
+                listed = [{"text": one.text, "score": one.score if math.isfinite(one.score) else None} for one in best]
+                write(
+                    json.dumps(
+                        {"line": number, **listed[0], **({"n_best": listed} if n_best else {})}, ensure_ascii=False
+                    )
+                )
+            else:  # always as many lines, so that a reader can count them off
+                write("\n".join([one.text for one in best] + [""] * ((n_best or 1) - len(best))))
 
 
-def evaluate(
-    reference: Annotated[str, Option(metavar="FILE", help="The right outputs, line by line.")],
-    model: Annotated[str | None, Argument(metavar="[MODEL]", help=MODEL_HELP)] = None,
-    source: Annotated[str | None, Option(metavar="FILE", help="Inputs for MODEL to decode.")] = None,
-    hypothesis: Annotated[str | None, Option(metavar="FILE", help="Outputs to score, in place of MODEL.")] = None,
-    source_language: From = None,
-    target_language: To = None,
-    beam: Beam = None,
-    max_length: MaxLength = None,
-    batch_size: BatchSize = None,
-    precision: PrecisionOption = "fp32",
-    device: DeviceOption = "auto",
-    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+def score(
+    model: options.ModelName,
+    source: Annotated[str, Option(metavar="FILE", help="Inputs.")],
+    target: Annotated[str, Option(metavar="FILE", help="Outputs, line by line.")],
+    output: options.OutputFile = None,
+    source_language: options.From = None,
+    target_language: options.To = None,
+    per_token: Annotated[bool, Option("--per-token", help="Divide by the length, to compare unlike pairs.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Write JSON Lines, with lengths.")] = False,
+    precision: options.PrecisionOption = "fp32",
+    device: options.DeviceOption = "auto",
 ) -> None:
-    """Score a model, or a file of outputs, with BLEU, chrF and ROUGE.
+    """Write the log-probability of each target line, given its source line.
 
-    Example: nmt evaluate runs/en-de --source test.en --reference test.de
+    Example: nmt score runs/en-de --source crawl.en --target crawl.de --per-token
     """
-    from nmt.data.text import read_aligned
-    from nmt.tokenizer.languages import language_of
+    from nmt.data.text import joined, read_rows
 
-    if (bool(model), bool(source), bool(hypothesis)) not in ((True, True, False), (False, False, True)):
-        raise ConfigError("Give either MODEL and --source, to decode and score, or --hypothesis, to score a file.")
-    lines, references = read_aligned(str(source or hypothesis), reference)
-    language = target_language or language_of(reference)
-    if model:
-        loaded = nmt.load(model, device=device, precision=precision)
-        known = loaded.info.tokenizer.languages
-        extensions = [code if code in known else None for code in map(language_of, (str(source), reference))]
-        direction = loaded.direction(source_language or extensions[0], target_language or extensions[1])
-        outputs = loaded.stream(
-            lines, direction.source, direction.target, beam=beam, max_length=max_length, batch_size=batch_size
-        )
-        lines, language = list(_counted(outputs, len(lines))), direction.target
-    scores = nmt.evaluate(lines, references, language)
-    if as_json:
-        print_text(json.dumps(scores.values | {"signatures": scores.signatures}))
-    else:
-        print_text(
-            "\n".join(f"{name:7}{value:7.2f}  {scores.signatures[name]}" for name, value in scores.values.items())
-        )
-
-
-def _counted(outputs: Iterator[str], total: int | None, *, show: bool = True) -> Iterator[str]:
-    with progress_bar(show=show) as bar:
-        task = bar.add_task("decoding", total=total)
-        for count, line in enumerate(outputs, 1):
-            bar.update(task, completed=count, description=f"{count:,} lines")
-            yield line
+    pairs = ((first, second) for first, second in joined(read_rows(source, target)))
+    with line_writer(output, [source, target]) as write:
+        loaded = nmt.load(model, device=device, precision=precision, shared=True)
+        languages = options.languages_for(loaded, (source, source_language), (target, target_language))
+        for pair in counted(loaded.score(pairs, *languages), output):
+            write(
+                json.dumps(asdict(pair))
+                if as_json
+                else f"{pair.log_probability / (pair.tokens if per_token else 1):.4f}"
+            )

@@ -1,13 +1,16 @@
 """The commands that read training text."""
 
+import sys
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
+from rich.console import Console
 from typer import Argument, Option
 
 import nmt
+from nmt.cli.options import From, NewFolder, To
 from nmt.cli.output import print_text
-from nmt.config import DEFAULT_VOCAB_SIZE, Task
+from nmt.config import DEFAULT_VOCAB_SIZE, Task, TokenizerConfig
 from nmt.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -17,24 +20,28 @@ Settings = Annotated[
     list[str] | None,
     Argument(metavar="[CONFIG] [KEY=VALUE]...", help="A YAML file, then single settings such as train.steps=1000."),
 ]
-Init = Annotated[str | None, Option(metavar="MODEL", help="Start from this run's or model's weights.")]
+Init = Annotated[str | None, Option(metavar="MODEL", help="Start from this run, model or hub name.")]
 Output = Annotated[str | None, Option(metavar="DIR", help="The run folder. The same command resumes it.")]
-From = Annotated[str | None, Option("--from", metavar="CODE", help="The source language.")]
-To = Annotated[str | None, Option("--to", metavar="CODE", help="The target language.")]
 
 
 def tokenizer(
     files: Annotated[list[str], Argument(metavar="FILE...", help="Text in all the languages to come.")],
-    output: Annotated[str, Option(metavar="DIR", help="A new folder.")],
+    output: NewFolder,
     vocab_size: Annotated[int, Option(min=1, metavar="N", help="Subwords and tags.")] = DEFAULT_VOCAB_SIZE,
     languages: Annotated[str | None, Option(metavar="en,de", help="Default: the files' extensions.")] = None,
+    algorithm: Annotated[Literal["bpe", "unigram"], Option(help="How subwords are learnt.")] = "bpe",
+    extra_token: Annotated[list[str] | None, Option(metavar="<name>", help="Gets one id; may be repeated.")] = None,
+    character_coverage: Annotated[
+        float, Option(metavar="X", help="Share of the text whose characters get ids.")
+    ] = TokenizerConfig.character_coverage,
 ) -> None:
     """Build a lossless subword tokenizer with language tags.
 
     Example: nmt tokenizer train.en train.de --output tokenizer
     """
     codes = [code.strip() for code in languages.split(",")] if languages else None
-    nmt.build_tokenizer(files, output, vocab_size=vocab_size, languages=codes)
+    more = {"algorithm": algorithm, "extra_tokens": extra_token or [], "character_coverage": character_coverage}
+    nmt.build_tokenizer(files, output, languages=codes, vocab_size=vocab_size, **more)
 
 
 def pretrain(
@@ -42,6 +49,7 @@ def pretrain(
     text: Annotated[list[str] | None, Option(metavar="FILE", help="Monolingual text; may be repeated.")] = None,
     dev_text: Annotated[list[str] | None, Option(metavar="FILE", help="Text to validate on; may be repeated.")] = None,
     language: Annotated[str | None, Option(metavar="CODE", help="Of all the text. Default: the extensions.")] = None,
+    documents: Annotated[bool, Option("--documents", help="Join lines, up to each blank one.")] = False,
     init: Init = None,
     output: Output = None,
 ) -> None:
@@ -50,7 +58,7 @@ def pretrain(
     Example: nmt pretrain --text mono.en --text mono.de --output runs/pretrained train.minutes=30
     """
     train, dev = ([{"text": file} for file in files or []] for files in (text, dev_text))
-    config = _config(settings, init, output, train, dev, {"language": language})
+    config = _config(settings, init, output, train, dev, {"language": language, "documents": documents})
     nmt.pretrain(config)
 
 
@@ -63,6 +71,7 @@ def finetune(
     source_language: From = None,
     target_language: To = None,
     task: Annotated[Task | None, Option(help="Needed when both sides are in one language.")] = None,
+    both_directions: Annotated[bool, Option("--both-directions", help="Also train target to source.")] = False,
     init: Init = None,
     output: Output = None,
 ) -> None:
@@ -72,20 +81,29 @@ def finetune(
     """
     train, dev = _pairs("--", source or [], target or []), _pairs("--dev-", dev_source or [], dev_target or [])
     shared = {"source_language": source_language, "target_language": target_language, "task": task}
-    config = _config(settings, init, output, train, dev, shared)
+    config = _config(settings, init, output, train, dev, shared | {"both_directions": both_directions})
     nmt.finetune(config)
 
 
 def inspect(
     settings: Settings = None,
     examples: Annotated[int, Option(min=1, max=1000, metavar="N", help="Examples to show per corpus.")] = 3,
+    text: Annotated[list[str] | None, Option(metavar="FILE", help="As for pretrain, in place of CONFIG.")] = None,
+    source: Annotated[list[str] | None, Option(metavar="FILE", help="As for finetune, in place of CONFIG.")] = None,
+    target: Annotated[list[str] | None, Option(metavar="FILE", help="As for finetune.")] = None,
+    init: Init = None,
 ) -> None:
     """Show a run's corpora, its memory needs and examples as the model will see them.
 
     Example: nmt inspect configs/translate.yaml
     """
-    config = _config(settings, None, None, [], [], {})
-    print_text(nmt.inspect(config, examples=examples))
+    train = [*({"text": file} for file in text or []), *_pairs("--", source or [], target or [])]
+    config = _config(settings, init, None, train, [], {})
+    shown = nmt.inspect(config, examples=examples)
+    if sys.stdout.isatty():
+        Console(soft_wrap=True).print(shown)
+    else:
+        print_text(shown.plain)
 
 
 def _pairs(prefix: str, sources: list[str], targets: list[str]) -> list[dict[str, str]]:
@@ -102,7 +120,7 @@ def _config(
     output: str | None,
     train: list[dict[str, str]],
     dev: list[dict[str, str]],
-    shared: Mapping[str, str | None],
+    shared: Mapping[str, object],
 ) -> "Config":
     """Options override the config file, and `key=value` overrides both. Reading it all needs no torch."""
     from nmt.settings import load_config

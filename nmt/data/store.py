@@ -57,7 +57,9 @@ class TokenStore:
         """With `joinable`, a run of lines reads as one text. SentencePiece starts each with a space anyway."""
         spaced = joinable and tokenizer.byte_level
         inputs = [cache.text_hash(name), tokenizer.hash, repr(tokenizer.backend.normalizer), spaced]
-        return cls(cache.entry("tokens", inputs, lambda folder: write_store(folder, shards_of(name), tokenizer, spaced)))
+        return cls(
+            cache.entry("tokens", inputs, lambda folder: write_store(folder, shards_of(name), tokenizer, spaced))
+        )
 
     def spans(self, first: int, count: int) -> tuple[Ints, Ints]:
         """The starts and lengths of a run of lines. They are read, not mapped, so that a scan takes no memory."""

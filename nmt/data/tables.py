@@ -35,7 +35,9 @@ def _separated(path: Path, field: str, usual: str) -> Iterator[Value]:
             yield row[column]
 
 
-def _rows(path: Path, lines: Iterable[str], separator: str, usual: str, skip: int = 0) -> Iterator[tuple[int, list[str]]]:
+def _rows(
+    path: Path, lines: Iterable[str], separator: str, usual: str, skip: int = 0
+) -> Iterator[tuple[int, list[str]]]:
     """With each row, the number of its last line."""
     lines = itertools.islice(lines, skip, None)
     if separator == usual == "\t":  # TSV has no quoting; otherwise one stray quote would swallow the rows after it

@@ -46,7 +46,9 @@ class DecoderCache:
         for layer in model.decoder.layers:
             assert isinstance(layer, Layer)
             projected = layer.encoder_attn.project(memory, "kv")
-            self._source[layer.encoder_attn] = functional.embedding(rows, projected.view(-1, shape.d_model // shape.heads))
+            self._source[layer.encoder_attn] = functional.embedding(
+                rows, projected.view(-1, shape.d_model // shape.heads)
+            )
             self._own[layer.self_attn] = self._source[layer.encoder_attn][:, :, :, :0]
         self._rebuild(torch.arange(len(sources), device=device))
 
@@ -84,7 +86,9 @@ class DecoderCache:
         rows = torch.arange(2 * old_inputs * heads, device=inputs.device).view(2, -1, heads, 1)[:, inputs]
         rows = rows * old_size + places[:, None]
         for block, own in self._own.items():
-            self._own[block] = functional.embedding(rows, own.view(-1, width)) if old_size else own.new_zeros(*rows.shape, width)
+            self._own[block] = (
+                functional.embedding(rows, own.view(-1, width)) if old_size else own.new_zeros(*rows.shape, width)
+            )
 
     def _to_self(self, block: Attention, x: Tensor) -> Tensor:
         parts = block.project(x, "qkv").view(-1, self._beams, 3, block.heads, x.shape[1] // block.heads)

@@ -28,7 +28,11 @@ class Constraints:
         self._sources = torch.from_numpy(padded).to(device)
 
     def keep(self, inputs: Tensor) -> None:
-        self.longest, self._shortest, self._sources = self.longest[inputs], self._shortest[inputs], self._sources[inputs]
+        self.longest, self._shortest, self._sources = (
+            self.longest[inputs],
+            self._shortest[inputs],
+            self._sources[inputs],
+        )
 
     def forced(self, length: int) -> int | None:
         """The token that every beam must write now, at no cost, if there is one."""

@@ -83,7 +83,10 @@ class Decoder:
         while len(waiting):
             size = self.batch_size or self._fitting(int(sources.lengths[waiting[0]]) + SOURCE_SPECIALS)
             batch, waiting = waiting[:size], waiting[size:]
-            inputs, keys = layout.encoder_input(sources.take(batch)), derive(derive(self.config.seed, 1), numbers[batch])
+            inputs, keys = (
+                layout.encoder_input(sources.take(batch)),
+                derive(derive(self.config.seed, 1), numbers[batch]),
+            )
             results = search(self.transformer, inputs, layout, self.config, keys)
             found.update(zip(numbers[batch].tolist(), results, strict=True))
         return found

@@ -35,7 +35,7 @@ def load(name: str | Path, *, device: Device = "auto", precision: Precision = "f
     With `shared`, the processes of a torchrun launch divide the work of each call, whose input the first one reads.
     """
     cluster = Cluster(device, join=shared)
-    show_logs(quiet=not cluster.is_main)
+    show_logs()
     keep_freed_memory()
     folder = find_model(name)
     info = read_info(folder)
@@ -63,8 +63,12 @@ class Model:
             return Direction(source or UNNAMED, target or UNNAMED, "translate")
         if not trained and len(tokenizer.languages) == 1:
             return Direction(*self.info.first_languages, "translate")
-        known = f"was trained for {', '.join(map(str, trained))}" if trained else f"has {', '.join(tokenizer.languages)}"
-        raise ModelError(f"The model {known}. Say which is meant with --from and --to (in Python, source= and target=).")
+        known = (
+            f"was trained for {', '.join(map(str, trained))}" if trained else f"has {', '.join(tokenizer.languages)}"
+        )
+        raise ModelError(
+            f"The model {known}. Say which is meant with --from and --to (in Python, source= and target=)."
+        )
 
     def generate(
         self, lines: Iterable[str], source: str | None = None, target: str | None = None, **options: Any
@@ -89,7 +93,11 @@ class Model:
         `options` are the fields of SearchConfig, and default to those saved with the model.
         With `fill_masks`, `<mask>` in a line stands for missing words.
         """
-        direction, config, shape = self.direction(source, target), self.info.search.with_options(options), self.info.shape
+        direction, config, shape = (
+            self.direction(source, target),
+            self.info.search.with_options(options),
+            self.info.shape,
+        )
         if batch_size is not None and batch_size < 1:
             raise ConfigError(f"The batch size must be at least 1, got {batch_size}.")
         if config.max_length > shape.positions:
@@ -101,7 +109,9 @@ class Model:
         if self.info.directions and self.info.tokenizer.family.tag and direction not in self.info.directions:
             log.warning(f"The model was not trained for {direction.source} -> {direction.target}; expect poor output.")
         decoder = Decoder(self.transformer, self.info, direction, config, batch_size, fill_masks)
-        return self._answers(_listed(lines), decoder, " --max-length raises it." * (config.max_length < shape.positions))
+        return self._answers(
+            _listed(lines), decoder, " --max-length raises it." * (config.max_length < shape.positions)
+        )
 
     def score(
         self, pairs: Iterable[tuple[str, str]], source: str | None = None, target: str | None = None

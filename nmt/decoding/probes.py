@@ -34,7 +34,9 @@ class CrossAttention:
 
 
 def _passes(lengths: Ints, device: torch.device) -> Iterator[Ints]:
-    yield from np.split(np.arange(len(lengths)), np.flatnonzero(np.diff(starts_of(lengths) // _PASS_TOKENS[device.type])) + 1)
+    yield from np.split(
+        np.arange(len(lengths)), np.flatnonzero(np.diff(starts_of(lengths) // _PASS_TOKENS[device.type])) + 1
+    )
 
 
 def _batch(sources: Ragged, targets: Ragged, layout: Layout, device: torch.device) -> Batch:

@@ -25,7 +25,9 @@ class Hypothesis:
 
 
 @torch.inference_mode()
-def search(model: Transformer, sources: Ragged, layout: Layout, config: SearchConfig, keys: Keys) -> list[list[Hypothesis]]:
+def search(
+    model: Transformer, sources: Ragged, layout: Layout, config: SearchConfig, keys: Keys
+) -> list[list[Hypothesis]]:
     """The `n_best` outputs for each of the encoder's inputs, best first. `keys` seed each input's samples."""
     return _Search(model, sources, layout, config, keys).run()
 

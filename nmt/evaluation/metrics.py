@@ -1,17 +1,19 @@
-"""BLEU, chrF and ROUGE of detokenized text, in any script."""
+"""BLEU, chrF, TER and ROUGE of detokenized text, in any script."""
 
-import functools
-import importlib.metadata
-import statistics
-import unicodedata
+import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
+import numpy as np
 import regex
 
 from nmt.errors import ConfigError, DataError, suggestion
+from nmt.evaluation.rouge import SPACED_LETTER, Rouge
+from nmt.evaluation.significance import Measurement
+from nmt.tokenizer.languages import KANA, UNSPACED
 
-METRICS = ("bleu", "chrf", "rouge1", "rouge2", "rougeL")
+METRICS = ("bleu", "chrf", "ter", "rouge1", "rouge2", "rougeL", "rougeLsum")
 
 _BLEU_TOKENIZERS = {
     **dict.fromkeys(("zh", "zho", "chi", "cmn", "yue"), "zh"),
@@ -20,60 +22,90 @@ _BLEU_TOKENIZERS = {
     **dict.fromkeys(("th", "tha", "km", "khm", "lo", "lao", "my", "mya", "bo", "bod"), "char"),
 }
 
-# The scripts written without spaces. Unicode assigns the two Japanese length marks to no script.
-_KANA = r"\p{Hiragana}\p{Katakana}ーｰ"
-_UNSPACED = rf"\p{{Han}}{_KANA}\p{{Thai}}\p{{Khmer}}\p{{Lao}}\p{{Myanmar}}\p{{Tibetan}}"
-_SPACED_LETTER = rf"[[\p{{L}}\p{{N}}]--[{_UNSPACED}]]"
-_UNSPACED_LETTER = rf"[[\p{{L}}\p{{N}}]&&[{_UNSPACED}]]"
-# One grapheme of those scripts, or a word of any other with its combining marks and inner joiners.
-_ROUGE_TOKEN = regex.compile(
-    rf"(?={_UNSPACED_LETTER})\X|{_SPACED_LETTER}(?:[\u200c\u200d]*[{_SPACED_LETTER}\p{{M}}])*", regex.VERSION1
-)
-
 
 @dataclass(frozen=True)
 class Scores:
-    values: dict[str, float]  # from 0 to 100, by metric
+    """Each field is keyed by metric. Scores run from 0 to 100, except that TER counts edits: lower is better."""
+
+    values: dict[str, float]
     signatures: dict[str, str]  # how each was computed; scores compare only under equal signatures
+    intervals: dict[str, tuple[float, float]] = field(default_factory=dict)  # of 95% confidence
+    baseline: dict[str, float] = field(default_factory=dict)
+    p_values: dict[str, float] = field(default_factory=dict)  # of the difference from the baseline
 
 
 def evaluate(
-    hypotheses: Sequence[str], references: Sequence[str], language: str | None = None, metrics: Sequence[str] = METRICS
+    hypotheses: Sequence[str],
+    references: Sequence[str | Sequence[str]],
+    language: str | None = None,
+    metrics: Sequence[str] = METRICS,
+    *,
+    sources: Sequence[str] | None = None,
+    confidence: bool = False,
+    baseline: Sequence[str] | None = None,
 ) -> Scores:
-    """Score each line against its one reference. `language` is the references': de, zh_CN, jpn_Jpan and so on."""
+    """Scores each line against its reference, or its list of them. `language` is theirs: de, zh_CN, jpn_Jpan.
+
+    `sources` adds `source_bleu`, which shows copying. `baseline` is another system's outputs, for a paired test.
+    """
+    check_metrics(metrics)
+    for name, lines in {"references": references, "sources": sources, "baseline outputs": baseline}.items():
+        if isinstance(lines, str) or isinstance(hypotheses, str):
+            raise DataError("Give lists of lines to score, not single strings.")
+        if lines is not None and len(lines) != len(hypotheses):  # sacreBLEU would silently drop the surplus
+            raise DataError(
+                f"Cannot score {len(hypotheses):,} hypotheses against {len(lines):,} {name}. "
+                "Line N of one must match line N of the other; realign the files."
+            )
+    if not hypotheses:
+        raise DataError("There are no lines to score. Give at least one hypothesis and its reference.")
+    code = (language or "xx").replace("-", "_").partition("_")[0].lower()
+    listed = [[texts] if isinstance(texts, str) else list(texts) or [""] for texts in references]
+
+    def measured(outputs: Sequence[str]) -> dict[str, Measurement]:
+        copying = {"source_bleu": _measure("bleu", outputs, [[text] for text in sources], code)} if sources else {}
+        return {name: _measure(name, outputs, listed, code) for name in metrics} | copying
+
+    ours, theirs = measured(hypotheses), measured(baseline) if baseline else {}
+    return Scores(
+        {name: measurement.score for name, measurement in ours.items()},
+        {name: measurement.signature for name, measurement in ours.items()},
+        {name: measurement.interval() for name, measurement in ours.items() if confidence or baseline},
+        {name: measurement.score for name, measurement in theirs.items()},
+        {name: measurement.p_value(ours[name]) for name, measurement in theirs.items()},
+    )
+
+
+def check_metrics(metrics: Sequence[str]) -> None:
     for name in metrics:
         if name not in METRICS:
             raise ConfigError(f"Unknown metric {name!r}.{suggestion(name, METRICS)} Choose from {', '.join(METRICS)}.")
-    # sacreBLEU would silently drop the surplus lines.
-    if len(hypotheses) != len(references):
-        raise DataError(
-            f"Cannot score {len(hypotheses):,} hypotheses against {len(references):,} references. "
-            "Line N of one must match line N of the other; realign the files."
-        )
-    if not references:
-        raise DataError("There are no lines to score. Give at least one hypothesis and its reference.")
-
-    code = (language or "xx").replace("-", "_").partition("_")[0].lower()
-    results = {}
-    if "bleu" in metrics:
-        results["bleu"] = _bleu(hypotheses, references, code)
-    if "chrf" in metrics:
-        results["chrf"] = _chrf(hypotheses, references)
-    if variants := [name for name in metrics if name.startswith("rouge")]:
-        results |= _rouge(hypotheses, references, variants, stem=code in ("en", "eng", "xx"))
-    return Scores({name: results[name][0] for name in metrics}, {name: results[name][1] for name in metrics})
 
 
-def _bleu(hypotheses: Sequence[str], references: Sequence[str], code: str) -> tuple[float, str]:
-    from sacrebleu.metrics.bleu import BLEU
+def _measure(name: str, hypotheses: Sequence[str], references: list[list[str]], code: str) -> Measurement:
+    if name.startswith("rouge"):
+        rouge = Rouge(name, stem=code in ("en", "eng", "xx"))
+        lines = np.array([(rouge(*line), 1) for line in zip(hypotheses, references, strict=True)])
+        return Measurement(lines, lambda sums: sums[0] / sums[1], rouge.signature)
+    metric = _sacrebleu(name, _BLEU_TOKENIZERS.get(code) or _tokenizer_for_script([texts[0] for texts in references]))
+    lines = np.array(metric._extract_corpus_statistics(hypotheses, list(itertools.zip_longest(*references))), float)
+    return Measurement(
+        lines, lambda sums: metric._compute_score_from_stats(sums.tolist()).score, str(metric.get_signature())
+    )
 
-    tokenizer = _BLEU_TOKENIZERS.get(code) or _tokenizer_for_script(references)
-    # force: no warning about lines that end in " .", which many corpora have.
+
+def _sacrebleu(name: str, tokenizer: str) -> Any:
+    from sacrebleu.metrics import bleu, chrf, ter
+
+    if name == "chrf":
+        return chrf.CHRF()
+    if name == "ter":
+        asian = tokenizer in ("zh", "ja-mecab")
+        return ter.TER(normalized=asian, asian_support=asian)
     try:
-        bleu = BLEU(tokenize=tokenizer, force=True)
+        return bleu.BLEU(tokenize=tokenizer, force=True)  # force: no warning about lines that end in " ."
     except RuntimeError:  # the ja or ko extra is not installed
-        bleu = BLEU(tokenize="char", force=True)
-    return bleu.corpus_score(hypotheses, [references]).score, str(bleu.get_signature())
+        return bleu.BLEU(tokenize="char", force=True)
 
 
 def _tokenizer_for_script(references: Sequence[str]) -> str:
@@ -84,46 +116,9 @@ def _tokenizer_for_script(references: Sequence[str]) -> str:
         return len(regex.findall(pattern, text))
 
     # Characters against whole words, so that a few long Latin names cannot outweigh a Chinese sentence.
-    unspaced = count(f"[{_UNSPACED}]")
-    if unspaced <= count(rf"(?V1)[{_SPACED_LETTER}\p{{M}}--[{_UNSPACED}]]+"):
+    unspaced = count(f"[{UNSPACED}]")
+    if not unspaced or unspaced <= count(rf"(?V1)[{SPACED_LETTER}\p{{M}}--[{UNSPACED}]]+"):
         return "13a"
-    if count(f"[{_KANA}]") > unspaced / 10:
+    if count(f"[{KANA}]") > unspaced / 10:
         return "ja-mecab"
     return "zh" if count(r"\p{Han}") > unspaced / 2 else "char"
-
-
-def _chrf(hypotheses: Sequence[str], references: Sequence[str]) -> tuple[float, str]:
-    from sacrebleu.metrics.chrf import CHRF
-
-    chrf = CHRF()
-    return chrf.corpus_score(hypotheses, [references]).score, str(chrf.get_signature())
-
-
-class _RougeTokenizer:
-    """Equals rouge-score's own on ASCII, and keeps the other letters, which that one discards."""
-
-    def __init__(self, stem: bool) -> None:
-        from rouge_score.tokenizers import DefaultTokenizer
-
-        # Stemming is slow, and most words recur.
-        self._tokenize_ascii = functools.cache(DefaultTokenizer(use_stemmer=stem).tokenize)
-
-    def tokenize(self, text: str) -> list[str]:
-        words = _ROUGE_TOKEN.findall(unicodedata.normalize("NFC", text.lower()))
-        return [token for word in words for token in (self._tokenize_ascii(word) if word.isascii() else [word])]
-
-
-def _rouge(
-    hypotheses: Sequence[str], references: Sequence[str], variants: Sequence[str], stem: bool
-) -> dict[str, tuple[float, str]]:
-    """Mean F1 over lines. rougeL takes a line as one sequence: it is not ROUGE-Lsum."""
-    from rouge_score.rouge_scorer import RougeScorer
-
-    scorer = RougeScorer(variants, tokenizer=_RougeTokenizer(stem))
-    lines = [scorer.score(reference, hypothesis) for hypothesis, reference in zip(hypotheses, references, strict=True)]
-    version = importlib.metadata.version("rouge-score")
-    settings = f"measure:f1|case:lc|stem:{'porter' if stem else 'no'}|tok:unicode|rouge-score:{version}"
-    return {
-        name: (100 * statistics.fmean(line[name].fmeasure for line in lines), f"type:{name}|{settings}")
-        for name in variants
-    }

@@ -12,8 +12,8 @@ from nmt.model.dropout import dropout
 from nmt.model.packing import LENGTH_STEP, Grid, filled, length_groups, rounded
 from nmt.ragged import Ints
 
-# On a CPU the fused kernel is slow for short sequences; for long ones it saves the scores' memory.
-_PLAIN_PRODUCTS_UP_TO = 128 * 512  # queries times keys
+# On a CPU the fused kernel is two to five times slower than plain products, which however keep all their scores.
+PLAIN_PRODUCTS_UP_TO = 1024  # queries
 
 
 class Attention(nn.Module):
@@ -85,9 +85,11 @@ class AttentionPlan:
         return self.queries.collect(mixed)
 
 
-def attend(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor, rate: float = 0, causal: bool = False) -> Tensor:
+def attend(
+    queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor, rate: float = 0, causal: bool = False
+) -> Tensor:
     """On [*, *, length, head width], with dropout at `rate`. `causal` tells the kernels that `bias` is just that."""
-    if queries.is_cpu and (rate or queries.shape[2] * keys.shape[2] <= _PLAIN_PRODUCTS_UP_TO):
+    if queries.is_cpu and (rate or queries.shape[2] <= PLAIN_PRODUCTS_UP_TO):
         return dropout(attention_weights(queries, keys, bias), rate) @ values
     mask = None if causal else bias.to(queries.dtype)
     return functional.scaled_dot_product_attention(queries, keys, values, mask, rate, is_causal=causal)

@@ -115,7 +115,10 @@ def _search(generation: dict[str, Any], shape: Shape, tokenizer: Tokenizer) -> S
 def save_model(folder: Path, weights: Weights, info: ModelInfo) -> None:
     tokenizer, search, (source, target) = info.tokenizer, info.search, info.first_languages
     start, *forced = tokenizer.layout(source, target).before_target.tolist()
-    ids = {f"{role}_token_id": tokenizer.controls[name] for role, name in (("bos", "<s>"), ("eos", "</s>"), ("pad", "<pad>"))}
+    ids = {
+        f"{role}_token_id": tokenizer.controls[name]
+        for role, name in (("bos", "<s>"), ("eos", "</s>"), ("pad", "<pad>"))
+    }
     ids["decoder_start_token_id"] = start
     write_json(folder / CONFIG, stock_config(info.shape) | asdict(info.rates) | ids)
 
@@ -127,9 +130,14 @@ def save_model(folder: Path, weights: Weights, info: ModelInfo) -> None:
     write_json(folder / GENERATION, generation)
 
     directions = [asdict(direction) for direction in info.directions]
-    save_tokenizer(tokenizer, folder, source, target, info.max_length, {
-        "directions": directions, "max_length": info.max_length, "imported": info.imported
-    })
+    save_tokenizer(
+        tokenizer,
+        folder,
+        source,
+        target,
+        info.max_length,
+        {"directions": directions, "max_length": info.max_length, "imported": info.imported},
+    )
     save_weights(weights, folder)
 
 

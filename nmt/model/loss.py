@@ -56,7 +56,9 @@ class _BlockedCrossEntropy(torch.autograd.Function):
         for start in range(0, len(hidden), size):
             block = slice(start, start + size)
             logits = torch.addmm(bias, hidden[block], table.T, out=space[: len(hidden) - start])
-            for parts in zip(*(x.split(tile) for x in (logits, gold[block], weights[block], losses[block])), strict=True):
+            for parts in zip(
+                *(x.split(tile) for x in (logits, gold[block], weights[block], losses[block])), strict=True
+            ):
                 _logits_to_gradient(*parts, smoothing)
             hidden_gradient[block] = logits @ table
             if not ctx.needs_input_grad[1]:

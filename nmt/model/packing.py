@@ -63,7 +63,9 @@ class Grid:
         starts, parts = starts_of(lengths), []
         for group in groups:
             position = np.arange(rounded(lengths[group].max(), LENGTH_STEP))
-            parts.append(np.where(position < filled(lengths[group])[:, None], filled(starts[group])[:, None] + position, -1))
+            parts.append(
+                np.where(position < filled(lengths[group])[:, None], filled(starts[group])[:, None] + position, -1)
+            )
         self._shapes = [part.shape for part in parts]
         self._areas = [part.size for part in parts]
         tokens, areas = np.concatenate(parts, axis=None), np.array(self._areas)

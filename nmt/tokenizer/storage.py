@@ -18,7 +18,12 @@ ROLES = {"bos_token": "<s>", "pad_token": "<pad>", "eos_token": "</s>", "unk_tok
 
 
 def save_tokenizer(
-    tokenizer: Tokenizer, folder: Path, source: str, target: str, max_length: int = 0, more: dict[str, Any] | None = None
+    tokenizer: Tokenizer,
+    folder: Path,
+    source: str,
+    target: str,
+    max_length: int = 0,
+    more: dict[str, Any] | None = None,
 ) -> None:
     """AutoTokenizer will mark its input as language `source`. `more` goes into nmt.json."""
     family, layout = tokenizer.family, tokenizer.layout(source, target)

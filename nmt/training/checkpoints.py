@@ -13,7 +13,7 @@ from safetensors import SafetensorError
 from nmt.config import Config
 from nmt.data.sampling import Cursor
 from nmt.errors import ModelError, RunError
-from nmt.files import PARTIAL, file_hash, read_json, read_versioned, remove, staged, write_versioned
+from nmt.files import PARTIAL, file_hash, read_json, read_versioned, remove, staged, write_text, write_versioned
 from nmt.model.locating import CONFIG
 from nmt.settings import load_config
 from nmt.training.state import State
@@ -62,7 +62,7 @@ class Checkpoints:
 
     def __init__(self, run: Path) -> None:
         self.folder, self._model = run / "checkpoints", run / "model"
-        self._published: int | None = None
+        self._published: tuple[int, str] | None = None
 
     def path(self, step: int) -> Path:
         return self.folder / f"step-{step:08}"
@@ -113,18 +113,20 @@ class Checkpoints:
         steps = self.steps()
         return f"The last good checkpoint is {self.path(steps[-1])}." if steps else "No checkpoint was saved yet."
 
-    def publish(self, step: int) -> None:
+    def publish(self, step: int, card: str) -> None:
         """Makes `model/` that of a checkpoint. Each file is replaced whole; the one that marks a model comes last."""
-        if step == self._published or damage_in(self.path(step)):
+        if (step, card) == self._published or damage_in(self.path(step)):
             return
-        self._published = step
+        self._published = step, card
         files = [path for path in self.path(step).glob("[!.]*") if path.name not in (OPTIMIZER, RECORD)]
         self._model.mkdir(exist_ok=True)
+        write_text(self._model / "README.md", card)
         for path in sorted(files, key=lambda path: path.name == CONFIG):
             with staged(self._model / path.name) as aside:
                 shutil.copyfile(path, aside)
 
-    def prune(self, keep: int, best: int | None) -> None:
+    def prune(self, keep: int, keep_every: int | None, best: int | None) -> None:
         for step in self.steps()[:-keep]:
-            if step != best:  # renamed first, so that a kill cannot leave half a checkpoint under a whole one's name
+            if step != best and not (keep_every and step % keep_every == 0):
+                # Renamed first, so that a kill cannot leave half a checkpoint under a whole one's name.
                 remove(self.path(step).rename(self.folder / f".{step}{PARTIAL}"))

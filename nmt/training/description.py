@@ -1,18 +1,22 @@
-"""A run's choices and corpora, in words."""
+"""A run's choices, corpora and outcome, in words."""
 
+import shlex
 from collections.abc import Iterator
+from datetime import timedelta
+from pathlib import Path
 
 import torch
 
 from nmt.data.corpus import Corpus
 from nmt.devices import describe
+from nmt.training.monitor import format_scores
 from nmt.training.plan import Plan
 from nmt.training.preflight import bytes_per_token, fixed_bytes, gigabytes
 
 
 def describe_run(plan: Plan, device: torch.device, processes: int, pass_tokens: int) -> Iterator[str]:
     shape, train, model = plan.info.shape, plan.config.train, plan.config.model
-    memory = fixed_bytes(shape, device) + pass_tokens * bytes_per_token(shape, train)
+    memory = fixed_bytes(shape, device) + pass_tokens * bytes_per_token(plan, device)
     yield f"Device   {describe(device)} x {processes}, {train.precision}, about {gigabytes(memory)} of memory each"
     yield (
         f"Model    {shape.architecture}, {shape.encoder_layers}+{shape.decoder_layers} layers of width {shape.d_model}, "
@@ -44,3 +48,21 @@ def _losses(corpus: Corpus) -> Iterator[str]:
         if store.summary.unknown:
             yield f"{name}: {store.summary.unknown / store.summary.tokens:.2%} of tokens are <unk>"
         yield from (f"{name}: {incident}" for incident in store.summary)
+
+
+def describe_end(plan: Plan, out_of_patience: bool, run: Path, device: torch.device) -> Iterator[str]:
+    state, first, folder = plan.state, plan.info.directions[0], shlex.quote(str(run))
+    why = f"train.patience ran out after {state.stale} validations" if out_of_patience else "the budget is spent"
+    memory = (
+        f", in at most {torch.cuda.max_memory_allocated() / 1e9:.2f} GB of GPU memory" if device.type == "cuda" else ""
+    )
+    yield f"Finished at step {state.step:,} after {timedelta(seconds=round(state.seconds))}{memory}: {why}."
+    best = (
+        f"best model, of step {state.best_step:,} ({format_scores(state.best_scores)})" if state.best_step else "model"
+    )
+    yield f"{run / 'model'} holds the {best}."
+    if first.task == "denoise":
+        yield f"Next: nmt finetune --init {folder} --source FILE --target FILE --output DIR"
+    else:
+        several = sum(direction.task != "denoise" for direction in plan.info.directions) > 1
+        yield f"Next: nmt generate {folder} --input FILE" + f" --from {first.source} --to {first.target}" * several

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
+from nmt.cluster import Cluster
 from nmt.config import TrainConfig
 from nmt.data.examples import Examples
 from nmt.devices import DTYPES
@@ -17,7 +18,6 @@ from nmt.model.transformer import Transformer
 from nmt.model.tuning import unmerged_weights
 from nmt.model.weights import read_tensors
 from nmt.ragged import Ragged
-from nmt.cluster import Cluster
 from nmt.training.optimizer import create_optimizers
 
 _PLACEHOLDER = Examples(*[Ragged.from_lists([[0, 0]])] * 3)

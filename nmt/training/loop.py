@@ -13,6 +13,7 @@ from nmt.data.randomness import derive
 from nmt.errors import Interrupted, RunError
 from nmt.model.folder import save_model
 from nmt.model.tuning import merged_weights
+from nmt.training.card import model_card
 from nmt.training.checkpoints import OPTIMIZER, Checkpoints
 from nmt.training.feed import Update, updates
 from nmt.training.learner import Learner
@@ -101,12 +102,12 @@ class Loop:
         validation = self.validator(self.learner.model, self.pass_tokens)
         is_best = self.state.record_validation(validation.figure, validation.scores, self.schedule.progress(self.state))
         if self.monitor:
-            self.monitor.record_validation(self.state.step, validation, is_best)
+            self.monitor.record_validation(self.state, validation, is_best)
         self.save()
 
     def save_due(self) -> bool:
-        state, every = self.state, self.config.save_every
-        by_steps = every is not None and state.step % every == 0
+        state = self.state
+        by_steps = any(every and state.step % every == 0 for every in (self.config.save_every, self.config.keep_every))
         by_time = state.seconds - self.saved_seconds >= 60 * self.config.save_minutes
         return state.step > self.saved_step and (by_steps or by_time)
 
@@ -116,8 +117,8 @@ class Loop:
             if self.monitor:
                 state.metrics_bytes, state.loss_scale = self.monitor.sync(), self.learner.scaler.state_dict()
                 self.checkpoints.save(self.plan.config, self.plan.identity, state, self.write_tensors)
-                self.checkpoints.publish(state.best_step or state.step)
-                self.checkpoints.prune(self.config.keep, state.best_step)
+                self.checkpoints.publish(state.best_step or state.step, model_card(self.plan))
+                self.checkpoints.prune(self.config.keep, self.config.keep_every, state.best_step)
         self.saved_step, self.saved_seconds = state.step, state.seconds
 
     def write_tensors(self, folder: Path) -> None:

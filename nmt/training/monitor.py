@@ -1,19 +1,21 @@
-"""Where a run's figures go: the terminal, metrics.jsonl and TensorBoard."""
+"""Where a run's figures go: the terminal, metrics.jsonl and the trackers."""
 
 import json
 import logging
 import math
 import os
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from rich.progress import Progress
 
+from nmt.config import Config
 from nmt.terminal import progress_bar
 from nmt.training.state import State
+from nmt.training.trackers import tracking
 from nmt.training.validation import Validation
 
 log = logging.getLogger(__name__)
@@ -28,23 +30,23 @@ def format_scores(scores: dict[str, float]) -> str:
 
 
 @contextmanager
-def monitoring(run: Path, state: State) -> Iterator["Monitor"]:
+def monitoring(run: Path, config: Config, state: State) -> Iterator["Monitor"]:
     """Rows written after the checkpoint that `state` comes from are dropped, as their steps will be made again."""
-    from torch.utils.tensorboard import SummaryWriter
-
     with (
         (run / "metrics.jsonl").open("ab", buffering=0) as metrics,
-        closing(SummaryWriter(run / "tensorboard", purge_step=state.step + 1)) as board,
+        tracking(run, config, state.step) as track,
         progress_bar() as bar,
     ):
         metrics.truncate(min(state.metrics_bytes, metrics.tell()))
-        yield Monitor(metrics, board, bar, state)
+        yield Monitor(metrics, track, bar, state)
 
 
 class Monitor:
-    def __init__(self, metrics: IO[bytes], board: Any, bar: Progress, state: State) -> None:
-        self._metrics, self._board, self._bar = metrics, board, bar
-        self._task = bar.add_task("", total=1)
+    def __init__(
+        self, metrics: IO[bytes], track: Callable[[int, dict[str, float]], None], bar: Progress, state: State
+    ) -> None:
+        self._metrics, self._track, self._bar = metrics, track, bar
+        self._task, self._dev = bar.add_task("", total=1), ""
         self._start_tokens, self._start_seconds, self._last_line = state.tokens, state.seconds, -math.inf
 
     def advance(self, progress: float) -> None:
@@ -55,14 +57,16 @@ class Monitor:
         self._write(state.step, row)
         speed = (state.tokens - self._start_tokens) / (state.seconds - self._start_seconds)
         line = f"step {state.step:,}  loss {loss:.3f}  lr {rate:.2e}  {speed:,.0f} tokens/s"
-        self._bar.update(self._task, description=line)
+        self._bar.update(self._task, description=line + self._dev)
         if self._bar.disable and (time.monotonic() - self._last_line >= SECONDS_BETWEEN_LINES or progress == 1):
             log.info(f"{progress:4.0%}  {line}")
             self._last_line = time.monotonic()
 
-    def record_validation(self, step: int, validation: Validation, is_best: bool) -> None:
-        self._write(step, validation.scores)
-        log.info(f"Dev at step {step:,}: {format_scores(validation.scores)}{' (best)' if is_best else ''}")
+    def record_validation(self, state: State, validation: Validation, is_best: bool) -> None:
+        self._write(state.step, validation.scores)
+        leading = [item for item in validation.scores.items() if "/" not in item[0]][:2]
+        self._dev = f"  dev {format_scores(dict(leading[-1:]))}"
+        log.info(f"Dev at step {state.step:,}: {format_scores(validation.scores)}{' (best)' if is_best else ''}")
         for note in validation.notes:
             log.info(f"    {note}")
 
@@ -73,5 +77,4 @@ class Monitor:
 
     def _write(self, step: int, row: dict[str, float]) -> None:
         self._metrics.write(json.dumps({"step": step, **row}).encode() + b"\n")
-        for name, value in row.items():
-            self._board.add_scalar(name, value, step)
+        self._track(step, row)

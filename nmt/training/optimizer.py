@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,9 +10,9 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.optim import AdamW, Optimizer
 
+from nmt.cluster import Cluster
 from nmt.config import TrainConfig
 from nmt.model.transformer import Transformer
-from nmt.cluster import Cluster
 
 ADAM_BETAS = (0.9, 0.98)
 MUON_MOMENTUM = 0.95
@@ -25,10 +26,11 @@ def create_optimizers(model: Transformer, config: TrainConfig, cluster: Cluster)
     linear = {module.weight for module in model.modules() if isinstance(module, torch.nn.Linear)}
     matrices = [parameter for parameter in trained if parameter in linear]
     others: dict[str, Any] = {"params": [parameter for parameter in trained if parameter not in linear]}
+    adamw = partial(AdamW, betas=ADAM_BETAS, eps=config.adam_epsilon, fused=True)
     if config.optimizer == "adamw" or not matrices:
-        return [AdamW([{"params": matrices, "decayed": True}, others], betas=ADAM_BETAS, fused=True)]
+        return [adamw([{"params": matrices, "decayed": True}, others])]
     dtype = torch.bfloat16 if config.precision == "bf16" else torch.float32
-    beside = [AdamW([others | {"rate": RATE_BESIDE_MUON}], betas=ADAM_BETAS, fused=True)] if others["params"] else []
+    beside = [adamw([others | {"rate": RATE_BESIDE_MUON}])] if others["params"] else []
     return [*beside, Muon(matrices, dtype, cluster)]
 
 

@@ -63,7 +63,9 @@ def make_plan(config: Config, command: defaults.Command, device: torch.device, r
     languages = resumed.identity.languages if resumed else tokenizer.languages if tokenizer else []
     config = replace(config, data=resolve_corpora(config.data, languages, tokenizer))
     origin = resumed.identity.weights if resumed else resuming.weights_hash(weights)
-    identity = Identity(origin, languages, _fingerprints(config.data.train, cache), _fingerprints(config.data.dev, cache))
+    identity = Identity(
+        origin, languages, _fingerprints(config.data.train, cache), _fingerprints(config.data.dev, cache)
+    )
     if resumed:
         resuming.require_same_corpora(config, identity, resumed)
 

@@ -7,15 +7,15 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from nmt.config import TrainConfig
+from nmt.cluster import Cluster
 from nmt.data.examples import Examples
 from nmt.devices import free_memory
 from nmt.errors import RunError
 from nmt.model.loss import TILE_LOGITS, block_rows
+from nmt.model.packing import LENGTH_STEP
 from nmt.model.shape import Shape
 from nmt.ragged import Ragged
 from nmt.training.checkpoints import Checkpoints
-from nmt.cluster import Cluster
 from nmt.training.defaults import updates_per_epoch
 from nmt.training.learner import Learner
 from nmt.training.plan import Plan
@@ -37,10 +37,13 @@ def fixed_bytes(shape: Shape, device: torch.device) -> int:
     return (8 + _OPTIMIZER_BYTES) * shape.parameters + 8 * shape.vocab_size * shape.d_model + 4 * logits
 
 
-def bytes_per_token(shape: Shape, train: TrainConfig) -> int:
+def bytes_per_token(plan: Plan, device: torch.device) -> int:
     """The activations of one source token and one target token, estimated from above."""
-    attention = 8 * shape.d_model + 2 * 128 * shape.heads
-    encoder = attention + 3 * shape.d_model + 2 * shape.ffn_dim
+    shape, train, rates = plan.info.shape, plan.config.train, plan.info.rates
+    longest = max(max(corpus.report.longest_source, corpus.report.longest_target) for corpus in plan.train)
+    scores = (longest + LENGTH_STEP) * shape.heads * (3 if rates.attention_dropout else 1) * (device.type == "cpu")
+    attention = 9 * shape.d_model + scores
+    encoder = attention + 3 * shape.d_model + (3 if rates.activation_dropout else 2) * shape.ffn_dim
     layers = shape.encoder_layers * encoder + shape.decoder_layers * (encoder + attention)
     if train.recompute:
         layers = encoder + attention + (shape.encoder_layers + shape.decoder_layers) * shape.d_model
@@ -60,7 +63,7 @@ def check_memory(plan: Plan, cluster: Cluster) -> int:
     """Refuses what cannot fit, before it is allocated. Returns the largest micro-batch size that should."""
     shape, train, device = plan.info.shape, plan.config.train, cluster.device
     fixed, free = fixed_bytes(shape, device), free_memory(device)
-    room = int((USABLE_MEMORY * free - fixed) / bytes_per_token(shape, train))
+    room = int((USABLE_MEMORY * free - fixed) / bytes_per_token(plan, device))
     if room <= 0:
         embeddings_dominate = 2 * shape.vocab_size * shape.d_model > shape.parameters
         culprit = f"the vocabulary of {shape.vocab_size:,} (tokenizer.vocab_size) or " if embeddings_dominate else ""
@@ -122,5 +125,3 @@ def _fits(learner: Learner, examples: Examples) -> bool:
         model.zero_grad()
         return False
     return True
-
-

@@ -101,7 +101,9 @@ def resumed_state(config: Config, identity: Identity, shares: list[float], check
         if value != before[name] and name not in ("output", "data.train", "data.dev", "train.micro_batch_tokens"):
             log.info(f"{name} changes from {before[name]} to {value}.")
     state = replace(checkpoint.state, cursor=Cursor.start(shares, checkpoint.state.cursor), skipped=0)
-    if identity.dev != checkpoint.identity.dev or any(now[key] != before[key] for key in ("train.select_by", "generate")):
+    if identity.dev != checkpoint.identity.dev or any(
+        now[key] != before[key] for key in ("train.select_by", "generate")
+    ):
         log.info("The dev sets or their measure changed, so the best model is chosen afresh.")
         state = replace(state, best_step=None, best_scores={}, stale=0, validated_step=0, validated_progress=0.0)
     return state

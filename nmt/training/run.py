@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 
+from nmt.cluster import Cluster
 from nmt.config import Config
 from nmt.devices import keep_freed_memory
 from nmt.errors import RunError
@@ -18,15 +19,15 @@ from nmt.settings import ConfigSource, load_config, to_yaml, with_defaults
 from nmt.terminal import show_logs
 from nmt.training import preflight
 from nmt.training.checkpoints import OPTIMIZER, Checkpoint, Checkpoints
-from nmt.cluster import Cluster
 from nmt.training.defaults import Command
-from nmt.training.description import describe_corpora, describe_run
+from nmt.training.description import describe_corpora, describe_end, describe_run
 from nmt.training.learner import Learner
 from nmt.training.loop import Loop
-from nmt.training.monitor import format_scores, monitoring
+from nmt.training.monitor import monitoring
 from nmt.training.plan import Plan, make_plan
 from nmt.training.run_folder import claimed, sharing_failures
 from nmt.training.signals import StopRequests
+from nmt.training.trackers import tracker_classes
 from nmt.training.validation import Validator
 
 log = logging.getLogger(__name__)
@@ -57,7 +58,7 @@ def finetune(config: ConfigSource, overrides: Iterable[str] = ()) -> Result:
 def train(config: Config, command: Command) -> Result:
     config = with_defaults(config, output=f"runs/{command}")
     run, cluster = Path(str(config.output)).expanduser(), Cluster(config.device)
-    show_logs(quiet=not cluster.is_main)
+    show_logs()
     with ExitStack() as stack:
         resumed = None
         with cluster.together():
@@ -66,10 +67,11 @@ def train(config: Config, command: Command) -> Result:
                 resumed = Checkpoints(run).newest_intact()
         stack.enter_context(sharing_failures(run, cluster.rank) if cluster.size > 1 else nullcontext())
         plan, learner, validator = _prepare(config, command, cluster, run, cluster.gather(resumed)[0])
-        monitor = stack.enter_context(monitoring(run, plan.state)) if cluster.is_main else None
+        monitor = stack.enter_context(monitoring(run, plan.config, plan.state)) if cluster.is_main else None
         loop = Loop(plan, learner, validator, cluster, run, monitor)
         loop.run(stack.enter_context(StopRequests(cluster.launched)))
-        log.info(_summary(loop, run))
+        for line in describe_end(plan, loop.schedule.out_of_patience(plan.state), run, cluster.device):
+            log.info(line)
     return Result(run, plan.state.step, plan.state.best_scores)
 
 
@@ -77,6 +79,7 @@ def _prepare(
     config: Config, command: Command, cluster: Cluster, run: Path, resumed: Checkpoint | None
 ) -> tuple[Plan, Learner, Validator]:
     with cluster.together():
+        tracker_classes(config.train.trackers)
         plan = make_plan(config, command, cluster.device, resumed)
         validator = Validator(plan, cluster)
         pass_tokens = preflight.check_memory(plan, cluster)
@@ -119,18 +122,3 @@ def _create_learner(plan: Plan, cluster: Cluster) -> Learner:
     if plan.state.loss_scale:
         learner.scaler.load_state_dict(plan.state.loss_scale)
     return learner
-
-
-def _summary(loop: Loop, run: Path) -> str:
-    state = loop.state
-    why = (
-        f"train.patience ran out after {state.stale} validations"
-        if loop.schedule.out_of_patience(state)
-        else "the budget is spent"
-    )
-    which = (
-        f"the best model, of step {state.best_step:,} ({format_scores(state.best_scores)})"
-        if state.best_step
-        else "the model"
-    )
-    return f"Finished at step {state.step:,}: {why}. {run / 'model'} holds {which}."

@@ -8,6 +8,7 @@ from statistics import fmean
 import numpy as np
 import torch
 
+from nmt.cluster import Cluster
 from nmt.data.corpus import TARGET_LENGTH, Corpus
 from nmt.data.examples import share_of
 from nmt.data.report import Incidents
@@ -20,7 +21,6 @@ from nmt.evaluation.metrics import evaluate
 from nmt.model.frozen import frozen_model
 from nmt.model.transformer import Transformer
 from nmt.model.tuning import merged_weights
-from nmt.cluster import Cluster
 from nmt.training.learner import to_batch
 from nmt.training.plan import Plan
 
@@ -111,7 +111,8 @@ class Validator:
         notes.extend(f"{dev.name}: {incident}" for incident in incidents)
         for source, output in zip(dev.sources[:SAMPLES], outputs, strict=False):
             notes.append(f"{_shortened(source)} => {_shortened(output)}")
-        return evaluate(outputs, dev.references, direction.target, dev.metrics).values
+        sources = dev.sources if direction.task == "paraphrase" else None
+        return evaluate(outputs, dev.references, direction.target, dev.metrics, sources=sources).values
 
 
 def _names(corpora: Sequence[Corpus]) -> list[str]:

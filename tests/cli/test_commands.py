@@ -1,6 +1,8 @@
 import gzip
 import json
 import os
+import re
+import select
 import subprocess
 import sys
 
@@ -8,7 +10,7 @@ import pytest
 import sacrebleu
 
 import nmt
-from tests.helpers import DATA, TINY, lines_of, pair, run, write_lines
+from tests.helpers import DATA, TINY, command, lines_of, pair, run, write_lines
 
 SMALL = [*(f"model.{name}={size}" for name, size in TINY.items()), "train.steps=2", "train.batch_tokens=128"]
 SOURCE, REFERENCE = pair("test").values()
@@ -102,3 +104,78 @@ def test_help_and_config_errors_do_not_wait_for_torch(arguments):
     )
     assert "typer" in imports.stderr
     assert "torch" not in imports.stderr
+
+
+def test_a_pipe_is_answered_line_by_line_without_waiting_for_its_end(trained):
+    with subprocess.Popen(command("generate", trained), stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        for line in lines_of(SOURCE)[:2]:
+            process.stdin.write(f"{line}\n".encode())
+            process.stdin.flush()
+            assert select.select([process.stdout], [], [], 60)[0]
+            assert [process.stdout.readline().decode()[:-1]] == nmt.load(trained).generate([line])
+
+
+def test_processes_share_the_decoding_and_one_writes_it_in_order(trained):
+    lines = ["", *lines_of(SOURCE)]
+    output = run("generate", trained, "--sample", input="\n".join(lines), processes=2).stdout
+    assert output.split("\n")[:-1] == nmt.load(trained).generate(lines, sample=True)
+
+
+def test_n_best_lists_come_as_counted_lines_or_as_json(cli, trained):
+    [best] = nmt.load(trained).stream(["A dog."], n_best=2)
+    assert cli("generate", trained, "--n-best", 2, stdin=b"\nA dog.\n").split("\n") == [
+        "",
+        "",
+        best[0].text,
+        best[1].text,
+        "",
+    ]
+    row = json.loads(cli("generate", trained, "--n-best", 2, "--json", stdin=b"A dog."))
+    assert row == {"line": 1, **vars(best[0]), "n_best": list(map(vars, best))}
+
+
+def test_score_ranks_true_pairs_above_shuffled_ones(cli, trained, tmp_path):
+    shuffled = write_lines(tmp_path / "a.de", lines_of(REFERENCE)[::-1])
+    true, false = (
+        [float(line) for line in cli("score", trained, "--source", SOURCE, "--target", target, "--per-token").split()]
+        for target in (REFERENCE, shuffled)
+    )
+    assert sum(a > b for a, b in zip(true, false[::-1], strict=True)) > 90
+    error = cli(
+        "score", trained, "--source", SOURCE, "--target", DATA / "mono.de", "--output", tmp_path / "out", fails=True
+    )
+    assert "has 100 lines but" in error
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_list_in_a_table_is_several_references(cli, tmp_path):
+    table = write_lines(tmp_path / "a.jsonl", [json.dumps({"out": "a b c d", "refs": ["x y z", "a b c d"]})])
+    scores = json.loads(
+        cli("evaluate", "--hypothesis", f"{table}#out", "--reference", f"{table}#refs", "--json", "--confidence")
+    )
+    assert (scores["bleu"], scores["rouge2"], scores["ter"]) == pytest.approx((100, 100, 0))
+    assert scores["signatures"]["bleu"].startswith("nrefs:2")
+    assert scores["intervals"]["rouge1"] == [100, 100]
+
+
+def test_inspect_gives_each_corpus_its_figures_and_styles_only_real_control_tokens(tmp_path):
+    text = write_lines(tmp_path / "a.en", ["the <mask> dog", "", "the dog " * 20])
+    shown = nmt.inspect({"data": {"train": [{"text": text, "weight": 3}, pair("dev") | {"weight": 1}]}})
+    assert re.search(r"2 examples, 75\.0% of draws\n +text +3 lines, \d+ tokens; 1\.\d\d tokens a word", shown.plain)
+    assert re.search(r"33-64 tokens +1 #", shown.plain)
+    styled = {shown.plain[span.start : span.end] for span in shown.spans if "cyan" in span.style}
+    assert styled == {"</s>", "<2en>", "<2de>"}
+    literal = shown.plain.index("<mask> dog</s>\n", shown.plain.index("labels"))
+    assert not any(span.start <= literal < span.end for span in shown.spans)
+
+
+def test_plots_show_runs_and_attention_and_keep_text_as_text(cli, trained, tmp_path):
+    cli("plot", trained, "--x", "minutes", "--output", tmp_path / "curves.svg")
+    assert "dev_bleu" in (tmp_path / "curves.svg").read_text()
+    cli("plot", trained, "--attention", r"The dog costs $\frac$.", "--output", tmp_path / "map.png")
+    assert (tmp_path / "map.png").read_bytes().startswith(b"\x89PNG")
+    assert "Did you mean dev_bleu" in cli("plot", trained, "--metric", "dev_blue", fails=True)
+
+
+def test_a_misspelt_command_gets_the_nearest(cli):
+    assert "generate" in cli("generat", fails=True)

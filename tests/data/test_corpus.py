@@ -1,20 +1,28 @@
+import json
 import os
 import random
 import string
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import nmt
 from nmt.config import CorpusConfig, DataConfig, NoiseConfig
 from nmt.data.cache import Cache
 from nmt.data.corpus import BLANK, CUT, SPLIT, TOO_LONG, Corpus
 from nmt.data.examples import ExampleMaker, share_of
+from nmt.data.overlap import note_overlap
 from nmt.data.sampling import Cursor, Sampler
-from nmt.data.store import TokenStore
+from nmt.data.store import Summary, TokenStore, write_store
 from nmt.data.tasks import resolve_corpora
+from nmt.data.text import shards_of
 from nmt.errors import DataError
+from nmt.files import write_versioned
+from nmt.ragged import Ragged
+from nmt.tokenizer.pieces import PieceTable
 from tests.helpers import DATA, own_pair, pair, write_lines
 
 LONG = "the dog " * 40
@@ -25,10 +33,10 @@ def corpus_of(tokenizer, settings, max_length=32, dev=False):
     return Corpus(config, tokenizer, max_length, Cache(), dev)
 
 
-def epochs(corpus, tokenizer, max_length=32):
+def epochs(corpus, tokenizer, max_length=32, **noise):
     sampler = Sampler([corpus.spans], 1, Cursor.start([1.0]))
     while True:
-        yield ExampleMaker([corpus], tokenizer, NoiseConfig(), max_length, 1)(sampler.draw(examples=len(corpus)))
+        yield ExampleMaker([corpus], tokenizer, NoiseConfig(**noise), max_length, 1)(sampler.draw(examples=len(corpus)))
 
 
 def text_pairs(examples, tokenizer):
@@ -128,3 +136,110 @@ def test_a_half_written_cache_entry_is_never_used(tmp_path):
     entry = cache.entry("kind", 1, lambda folder: (folder / "whole").touch())
     assert [path.name for path in entry.iterdir()] == ["whole"]
     assert cache.entry("kind", 1, crash) == entry
+
+
+@given(st.lists(st.lists(st.integers(1, 12), min_size=1, max_size=8), min_size=1, max_size=5), st.integers(14, 40))
+def test_documents_fill_the_limit_and_never_cross_a_blank_line(tokenizer, tmp_path_factory, documents, limit):
+    words = ["the", "dog", "a", "der", "die"]  # one subword each, and one for each document
+    lines = [
+        line
+        for word, sizes in zip(words, documents, strict=False)
+        for line in (*(" ".join([word] * n) for n in sizes), "")
+    ]
+    corpus = corpus_of(
+        tokenizer, {"text": write_lines(tmp_path_factory.mktemp("d") / "a.en", lines), "documents": True}, limit
+    )
+    expected = []
+    for word, sizes in zip(words, documents, strict=False):
+        expected.append([])
+        for size in sizes:
+            expected += [[]] * (len(expected[-1]) + size > limit - 2)
+            expected[-1] = expected[-1] + [word] * size
+    assert sorted(text.split() for _, text in text_pairs(next(epochs(corpus, tokenizer, limit)), tokenizer)) == sorted(
+        expected
+    )
+
+
+def test_the_lines_of_a_document_are_shuffled_even_without_punctuation(tokenizer, tmp_path):
+    lines = ["", "the dog", "a cook", "der Hund"]
+    stream = epochs(
+        corpus_of(tokenizer, {"text": write_lines(tmp_path / "a.en", lines), "documents": True}),
+        tokenizer,
+        mask_ratio=0,
+    )
+    pairs = {text_pairs(next(stream), tokenizer)[0] for _ in range(60)}
+    assert len(pairs) == 6
+    assert all(
+        target == "the dog a cook der Hund" and all(line in source for line in lines) for source, target in pairs
+    )
+
+
+def test_a_table_pairs_its_rows_and_keeps_a_line_break_in_one_example(tokenizer, tmp_path):
+    rows = [{"en": "a\nb", "de": "c"}, {"en": "d", "de": "e"}, {"en": "f", "de": ""}]
+    file = write_lines(tmp_path / "a.jsonl", map(json.dumps, rows))
+    corpus = corpus_of(tokenizer, {"source": f"{file}#en", "target": f"{file}#de"})
+    assert str(corpus.direction) == "en -> de (translate)"
+    assert sorted(text_pairs(next(epochs(corpus, tokenizer)), tokenizer)) == [("a\nb", "c"), ("d", "e")]
+    assert corpus.report.first_lines == {BLANK: [3]}
+
+
+def test_shards_whose_errors_cancel_out_are_refused(tokenizer, tmp_path):
+    own_pair(tmp_path, ["a", "b", ""], "AB", "part1")
+    own_pair(tmp_path, "c", "C", "part2")
+    shards = {"source": f"{tmp_path}/part*.en", "target": f"{tmp_path}/part*.de"}
+    assert sorted(text_pairs(next(epochs(corpus_of(tokenizer, shards), tokenizer)), tokenizer)) == [
+        (x, x.upper()) for x in "abc"
+    ]
+    own_pair(tmp_path, "ab", "A", "part1")
+    own_pair(tmp_path, "c", "BC", "part2")
+    with pytest.raises(DataError, match=r"part1\.en has 2 lines"):
+        corpus_of(tokenizer, shards)
+
+
+def test_a_pair_in_both_directions_is_two_corpora():
+    there, back = resolve_corpora(DataConfig(train=[CorpusConfig(**pair("dev"), both_directions=True)]), []).train
+    assert (back.files, back.source_language, back.target_language) == (there.files[::-1], "de", "en")
+
+
+def test_dev_lines_that_training_has_too_are_reported(tokenizer, tmp_path):
+    train = corpus_of(tokenizer, own_pair(tmp_path, ["the dog", "a a a a a a a a a the"], ["Hund", "Koch"]))
+    dev = corpus_of(
+        tokenizer, own_pair(tmp_path, ["a a a a a a a a a dog", "the dog", "Koch"], ["Hund", "x", "y"], "dev"), dev=True
+    )
+    note_overlap(dev, [train], Cache())
+    assert list(dev.report) == [
+        "1 line whose source also occurs in training (line 2)",
+        "1 line whose target also occurs in training (line 1)",
+    ]
+
+
+def test_ids_past_16_bits_read_back_exactly(tokenizer, tmp_path):
+    table = PieceTable(tokenizer.backend)
+    for number in range(70_000 - len(tokenizer)):
+        table.add([f"unused{number}"])
+    table.add(["鹰"])
+    large = replace(tokenizer, backend=table.backend(), proto=None)
+    write_store(tmp_path, shards_of(write_lines(tmp_path / "a.zh", ["鹰"])), large, False)
+    assert TokenStore(tmp_path).ids[-1] == 70_000
+
+
+def test_a_store_reads_past_two_billion_lines_and_four_billion_tokens(tmp_path):
+    lines, tokens = 2**31 + 2, 2**32 + 5
+    for name, size, tail in (
+        ("ids", 2 * tokens, np.uint16([7, 8, 9])),
+        ("offsets", 8 * lines + 8, tokens - np.int64([3, 2, 0])),
+    ):
+        with (tmp_path / name).open("wb") as file:  # sparse: only the tail takes space
+            file.seek(size - tail.nbytes)
+            file.write(tail.tobytes())
+    write_versioned(tmp_path / "store.json", asdict(Summary(shards=[lines], tokens=tokens)))
+    store = TokenStore(tmp_path)
+    assert list(Ragged.from_spans(store.ids, *store.spans(2**31, 2))) == [[7], [8, 9]]
+    assert store.line_starts(np.array([tokens - 3]), np.array([3])).tolist() == [0, 1]
+
+
+def test_another_tokenizer_never_gets_the_cached_ids(tokenizer, tmp_path):
+    path = write_lines(tmp_path / "a.en", ["the dog"])
+    other = nmt.build_tokenizer([DATA / "mono.de"], tmp_path / "t", vocab_size=700)
+    for one in (tokenizer, other):
+        assert one.decode([TokenStore.of(path, one, Cache()).ids.tolist()]) == ["the dog"]

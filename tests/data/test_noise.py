@@ -1,3 +1,4 @@
+import itertools
 import re
 
 import numpy as np
@@ -5,18 +6,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import nmt
 from nmt.config import NoiseConfig
 from nmt.data.noise import Noise
 from nmt.data.randomness import derive
-from nmt.ragged import Ragged
-from tests.helpers import DATA, lines_of
+from nmt.data.text import read_lines
+from tests.helpers import CORPORA, DATA, lines_of, write_lines
 
 WORDS = sorted({word for line in lines_of(DATA / "mono.de") for word in line.split() if word.isalpha()})
 
 
 def noised(tokenizer, lines, room=10_000, seed=1, first=0, **settings):
     keys = derive(seed, first + np.arange(len(lines)))
-    return Noise(NoiseConfig(**settings), tokenizer, room)(Ragged.from_lists(tokenizer.encode(lines)), keys)
+    config = NoiseConfig(**{"random_ratio": 0, "permute_ratio": 0} | settings)
+    return Noise(config, tokenizer, room)(tokenizer.encode(lines), keys)
 
 
 def noised_words(tokenizer, lines, **settings):
@@ -63,6 +66,62 @@ def test_inserted_masks_never_take_a_source_past_the_limit(tokenizer, words, rat
 
 
 def test_an_examples_noise_does_not_depend_on_its_neighbours(tokenizer):
-    lines = lines_of(DATA / "mono.de")[:50]
-    alone = [ids for number, line in enumerate(lines) for ids in noised(tokenizer, [line], first=number)]
-    assert list(noised(tokenizer, lines)) == alone
+    lines, every = (
+        lines_of(DATA / "summarize.dev.src")[:50],
+        {"random_ratio": 0.3, "permute_ratio": 0.7, "delete_ratio": 0.1},
+    )
+    alone = [ids for number, line in enumerate(lines) for ids in noised(tokenizer, [line], first=number, **every)]
+    assert list(noised(tokenizer, lines, **every)) == alone
+
+
+@pytest.mark.parametrize("mask_ratio", [0, 0.3])
+def test_deletion_takes_its_own_share_of_words_and_leaves_no_mask(tokenizer, mask_ratio):
+    lines = noised_words(tokenizer, random_lines(50, 200), delete_ratio=0.2, mask_ratio=mask_ratio)
+    words = [word for line in lines for word in line]
+    assert sum(word != "<mask>" for word in words) / 10_000 == pytest.approx(0.8 - mask_ratio, abs=0.015)
+    assert ("<mask>" in words) == bool(mask_ratio)
+    assert noised(tokenizer, ["dog"] * 100, delete_ratio=0.9, mask_ratio=0).lengths.min() > 0
+
+
+def test_the_stated_share_of_masks_becomes_ordinary_random_tokens(tokenizer):
+    masked, replaced = (noised(tokenizer, random_lines(50, 1000), random_ratio=ratio).ids for ratio in (0, 0.25))
+    stand_ins = replaced[masked != replaced]
+    assert len(stand_ins) / (masked == tokenizer.mask).sum() == pytest.approx(0.25, abs=0.02)
+    assert not tokenizer.is_control[stand_ins].any()
+    assert len(set(stand_ins)) > 500
+
+
+@pytest.mark.parametrize(
+    "sentences",
+    [
+        [" One cat sat.", ' He said "go."', " Why?", " It costs 3.5 euros!", " (Five.)"],
+        ["猫が座る。", "彼は「行け。」", "なぜ？", "高い！", "五つ。"],
+        [" एक बिल्ली।", " वह गया।", " क्यों?", " चार लोग।", " पाँच।"],
+    ],
+    ids=["en", "ja", "hi"],
+)
+def test_whole_sentences_are_shuffled_in_any_script(tmp_path, sentences):
+    text = "".join(sentences).strip()
+    spelt = write_lines(tmp_path / "a.txt", [" ".join(text.replace(" ", "")), *text.replace(".", " .").split()])
+    tokenizer = nmt.build_tokenizer([spelt], tmp_path / "t", character_coverage=1.0)
+    orders = {"".join(order).replace(" ", "") for order in itertools.permutations(sentences)}
+    shuffled = [
+        line.replace(" ", "")
+        for line in tokenizer.decode(noised(tokenizer, [text] * 2000, mask_ratio=0, permute_ratio=1))
+    ]
+    assert set(shuffled) == orders
+    half = tokenizer.decode(noised(tokenizer, [text] * 2000, mask_ratio=0, permute_ratio=0.5))
+    assert half.count(text) / 2000 == pytest.approx(0.402, abs=0.04)  # the sum of P(k picked) / k!
+
+
+@pytest.mark.corpora
+@pytest.mark.parametrize("name", ["novels/train.de.gz", "multi30k_mono/train.en.gz", "kyoto/train.ja.gz"])
+def test_rates_hold_on_real_text(tmp_path, name):
+    lines = list(itertools.islice(filter(None, read_lines(CORPORA / name)), 10_000))
+    tokenizer = nmt.build_tokenizer([write_lines(tmp_path / "a.txt", lines)], tmp_path / "t")
+    clean = tokenizer.encode(lines)
+    begins = tokenizer.word_starts[clean.ids].sum()
+    for settings, lost in (({}, 0.35), ({"mask_ratio": 0.2, "delete_ratio": 0.1, "permute_ratio": 1}, 0.3)):
+        ids = noised(tokenizer, lines, **settings).ids
+        assert 1 - tokenizer.word_starts[ids[ids != tokenizer.mask]].sum() / begins == pytest.approx(lost, abs=0.005)
+        assert 1 - (ids != tokenizer.mask).sum() / len(clean.ids) == pytest.approx(lost, abs=0.01)

@@ -49,7 +49,7 @@ def test_the_order_depends_neither_on_batch_size_nor_on_restarts(sizes, temperat
             sampler = sampler_for(sizes, temperature, cursor=cursor)
             draws += [sampler.draw(tokens), sampler.draw(tokens)]
             cursor = sampler.cursor
-    assert all(tokens - 8 < draw.target_lengths.sum() <= tokens for draw in draws)
+    assert all(tokens - 8 < sampler.target_lengths(draw).sum() <= tokens for draw in draws)
     assert identities(*draws) == identities(sampler_for(sizes, temperature).draw(examples=sum(map(len, draws))))
 
 
@@ -82,3 +82,13 @@ def test_shuffling_works_past_32_bits():
     places = permute(np.arange(size - 10_000, size), size, derive(1, np.zeros(10_000, np.int64)))
     assert len(set(places)) == 10_000
     assert 0 <= places.min() < 0.01 * size < 0.99 * size < places.max() < size
+
+
+def test_hundreds_of_corpora_blend_by_weight_past_two_billion_examples():
+    weights, size = np.arange(1.0, 301), 2**33
+    shares = sampling_shares([size] * 300, 1, list(weights))
+    tables = [np.broadcast_to(np.ones(4, np.int64), (size, 4))] * 300
+    cursor = Cursor(shares, [round(share * 2**42) for share in shares], [0] * 300)
+    draw = Sampler(tables, 1, cursor).draw(examples=int(weights.sum()))
+    assert np.bincount(draw.corpus) == pytest.approx(weights, abs=1)
+    assert draw.visit.max() > 2**34

@@ -5,7 +5,8 @@ import lzma
 import pytest
 from fsspec.compression import zstd
 
-from nmt.data.text import MAX_LINE_BYTES, read_aligned, read_lines
+from nmt.data.lines import MAX_LINE_BYTES
+from nmt.data.text import read_aligned, read_lines
 from nmt.errors import DataError
 from tests.helpers import write_lines
 
@@ -61,3 +62,23 @@ def test_blank_lines_at_the_end_do_not_misalign_files(tmp_path):
     assert read_aligned(write_lines(tmp_path / "c", ["x", ""]), two) == (["x", ""], ["a", "b"])
     with pytest.raises(DataError, match=r"has 2 lines but .* has 1"):
         read_aligned(two, write_lines(tmp_path / "d", ["x"]))
+
+
+def test_lines_and_errors_are_right_across_the_readers_blocks(tmp_path):
+    lines = [f"{number} " + "é" * (number * 37 % 100_000) for number in range(0, 9000, 100)]
+    assert read(tmp_path, "\r\n".join(lines).encode()) == lines
+    with pytest.raises(DataError, match="Line 91 "):
+        read(tmp_path, "\n".join(lines).encode() + b"\n\xff\n")
+
+
+def test_shards_come_in_natural_order_and_must_pair_up_one_by_one(tmp_path):
+    for number, (english, german) in {1: ("ab", "AB"), 2: ("c", ["C", ""]), 10: ("d", "D")}.items():
+        write_lines(tmp_path / f"part{number}.en", english)
+        write_lines(tmp_path / f"part{number}.de", german)
+    assert read_aligned(tmp_path / "part*.en", tmp_path / "part*.de") == (list("abcd"), list("ABCD"))
+    write_lines(tmp_path / "part1.de", "A")
+    write_lines(tmp_path / "part2.de", "BC")
+    with pytest.raises(DataError, match=r"part1\.en has 2 lines but .*part1\.de has 1"):
+        read_aligned(tmp_path / "part*.en", tmp_path / "part*.de")
+    with pytest.raises(DataError, match="matches 3 files but"):
+        read_aligned(tmp_path / "part*.en", tmp_path / "part1*.de")

@@ -1,4 +1,5 @@
 import json
+import random
 import statistics
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from rouge_score.rouge_scorer import RougeScorer
 
 from nmt.errors import ConfigError, DataError
 from nmt.evaluation.metrics import METRICS, evaluate
+from tests.helpers import DATA, lines_of, write_lines
 
 ROUGE = ("rouge1", "rouge2", "rougeL")
 # A hypothesis and its reference, which differ in one word or character.
@@ -141,5 +143,41 @@ def test_misaligned_or_empty_input_is_refused(hypotheses, references, message):
 
 
 def test_unknown_metric_is_refused_with_the_nearest_name():
-    with pytest.raises(ConfigError, match="Did you mean rougeL"):
-        evaluate(["a"], ["a"], metrics=["rougeLsum"])
+    with pytest.raises(ConfigError, match="Did you mean bleu"):
+        evaluate(["a"], ["a"], metrics=["blue"])
+
+
+def test_several_references_intervals_and_the_paired_test_match_the_sacrebleu_command(tmp_path):
+    right, draw = lines_of(DATA / "translate.test.de"), random.Random(0).random
+    texts = {
+        name: [" ".join(word for word in line.split() if draw() < share) or "x" for line in right]
+        for name, share in {"ref1": 1, "ref2": 0.9, "base": 0.78, "ours": 0.8}.items()
+    }
+    for name, lines in texts.items():
+        write_lines(tmp_path / name, lines)
+    options = "ref1 ref2 -i base ours -m bleu chrf ter --paired-bs -f json".split()  # noqa: SIM905
+    _, theirs = json.loads(subprocess.check_output([sys.executable, "-m", "sacrebleu", *options], cwd=tmp_path))
+
+    references = list(zip(texts["ref1"], texts["ref2"], strict=True))
+    scores = evaluate(texts["ours"], references, "de", baseline=texts["base"])
+
+    for name, label in {"bleu": "BLEU", "chrf": "chrF2", "ter": "TER"}.items():
+        low, high = scores.intervals[name]
+        expected = [theirs[label][key] for key in ("score", "ci", "p_value")]
+        assert [scores.values[name], (high - low) / 2, scores.p_values[name]] == pytest.approx(expected, abs=1e-3)
+    assert set(evaluate(texts["ours"], references, baseline=texts["ours"]).p_values.values()) == {1}
+
+
+def test_rouge_lsum_works_by_sentence_and_takes_the_best_reference():
+    hypothesis, references = ["The dog ran.", "A cook sang loudly!"], [["A cook sang.", "The dog ran home."], ["No."]]
+    scorer = RougeScorer(["rougeL", "rougeLsum"], use_stemmer=True)
+    expected = scorer.score_multi(["\n".join(text) for text in references], "\n".join(hypothesis))
+    scores = evaluate([" ".join(hypothesis)], [[" ".join(text) for text in references]], "en", list(expected))
+    assert scores.values == pytest.approx({name: 100 * score.fmeasure for name, score in expected.items()})
+    assert scores.values["rougeL"] < scores.values["rougeLsum"]
+
+
+def test_copying_shows_as_bleu_against_the_source():
+    sources, references = (lines_of(DATA / f"paraphrase.test.{side}") for side in ("src", "tgt"))
+    assert evaluate(sources, references, metrics=["bleu"], sources=sources).values["source_bleu"] == pytest.approx(100)
+    assert evaluate(references, references, metrics=["bleu"], sources=sources).values["source_bleu"] < 70

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+import torch
 from safetensors.torch import load_file, save_file
 
 import nmt
@@ -44,8 +45,8 @@ def test_a_post_norm_model_is_saved_as_bart(tmp_path):
 
 
 def test_a_model_folder_names_no_path_of_the_training_machine(trained):
-    texts = [path.read_text("utf-8") for path in (trained / "model").glob("*.json")]
-    assert len(texts) == 5
+    texts = [path.read_text("utf-8") for path in (trained / "model").glob("*.[jm][sd]*")]
+    assert len(texts) == 6
     assert not any(str(trained) in text or "examples" in text for text in texts)
 
 
@@ -58,7 +59,9 @@ def test_missing_extra_and_misshapen_tensors_are_listed(moved):
         nmt.load(moved)
 
 
-@pytest.mark.parametrize("name", ["model.safetensors", "config.json", "nmt.json", "sentencepiece.model"])
+@pytest.mark.parametrize(
+    "name", ["model.safetensors", "config.json", "nmt.json", "sentencepiece.model", "tokenizer.json"]
+)
 def test_a_truncated_file_is_named(moved, name):
     (moved / name).write_bytes((moved / name).read_bytes()[:50])
     with pytest.raises(ModelError, match=name):
@@ -69,3 +72,31 @@ def test_a_later_format_is_refused(moved):
     (moved / "nmt.json").write_text(json.dumps(json.loads((moved / "nmt.json").read_text()) | {"format_version": 99}))
     with pytest.raises(ModelError, match="version 99"):
         nmt.load(moved)
+
+
+def test_the_model_cards_snippet_runs_and_its_figures_are_the_runs(moved, monkeypatch, capsys):
+    card = (moved / "README.md").read_text("utf-8")
+    monkeypatch.chdir(moved)
+    exec(card.split("```python")[1].split("```")[0])
+    assert capsys.readouterr().out == f"{nmt.load(moved).generate(['Your text goes here.'])}\n"
+    assert "| en -> de (translate) | 1,500 |" in card
+    assert "| dev_bleu |" in card
+
+
+class Payload:
+    def __reduce__(self):
+        return print, ("code ran",)
+
+
+def test_loading_never_runs_code_from_a_pickle(moved, capsys):
+    (moved / "model.safetensors").unlink()
+    torch.save({"model.shared.weight": Payload()}, moved / "pytorch_model.bin")
+    with pytest.raises(ModelError, match="could run code"):
+        nmt.load(moved)
+    assert "code ran" not in capsys.readouterr().out
+
+
+def test_a_slip_in_a_local_path_is_not_taken_for_a_hub_name(moved, monkeypatch):
+    monkeypatch.chdir(moved.parent.parent)
+    with pytest.raises(ModelError, match=r"does not exist\. Did you mean .*moved"):
+        nmt.load(f"{moved.parent.name}/movd")

@@ -2,19 +2,20 @@ import numpy as np
 import pytest
 import torch
 from torch.nn.utils.rnn import pad_sequence
-from transformers import AutoModelForSeq2SeqLM
+from transformers import AutoConfig, AutoModelForSeq2SeqLM
 
-from nmt.model import loss
+from nmt.model import attention, loss
 from nmt.model.batch import Batch
-from nmt.model.factory import create_model, grow_vocabulary
-from nmt.model.folder import transformers_config
+from nmt.model.dropout import add_dropout, dropout
+from nmt.model.factory import create_model, load_weights, with_vocab_size
+from nmt.model.folder import stock_config
 from nmt.model.shape import Shape
-from nmt.model.transformer import Dropout
+from nmt.model.transformer import Dropouts
 from nmt.ragged import Ragged
 
 SIZES = {"vocab_size": 50, "d_model": 16, "heads": 4, "ffn_dim": 24, "encoder_layers": 2, "decoder_layers": 3}
 # One example; equal lengths, so no padding; and a mix that needs several groups and both attention kernels.
-LENGTHS = {"one": [(5, 3)], "equal": [(4, 4)] * 3, "mixed": [(150, 9), (7, 140), (1, 1), *[(3, 6), (8, 2)] * 6]}
+LENGTHS = {"one": [(5, 3)], "equal": [(4, 4)] * 3, "mixed": [(150, 9), (7, 140), (1, 1), *[(3, 6), (8, 2)] * 17]}
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
@@ -22,11 +23,11 @@ def twins(folder, **options):
     """transformers' model with random values in every tensor, and ours, loaded from its file."""
     torch.manual_seed(0)
     shape = Shape(**SIZES, **options)
-    theirs = AutoModelForSeq2SeqLM.from_config(transformers_config(shape, dropout=0.0))
+    theirs = AutoModelForSeq2SeqLM.from_config(AutoConfig.for_model(**stock_config(shape), dropout=0.0))
     for tensor in theirs.state_dict().values():
         tensor.add_(0.2 * torch.randn_like(tensor))
     theirs.save_pretrained(folder)
-    return create_model(shape, saved=folder), theirs
+    return create_model(shape, weights=load_weights(folder, shape)), theirs
 
 
 def random_sides(lengths):
@@ -35,14 +36,18 @@ def random_sides(lengths):
 
 
 def batch_of(sides, device="cpu"):
-    return Batch.build(*map(Ragged.from_lists, sides), SIZES["heads"], torch.device(device))
+    return Batch.build(*map(Ragged.from_lists, sides), torch.device(device))
 
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("lengths", LENGTHS)
-@pytest.mark.parametrize("options", [{}, {"scale_embedding": True}, {"architecture": "bart"}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{}, {"scale_embedding": True, "activation": "relu"}, {"architecture": "bart"}], ids=str
+)
 def test_logits_loss_and_gradients_equal_those_of_transformers(tmp_path, monkeypatch, options, lengths, device):
-    monkeypatch.setattr(loss, "CHUNK_LOGITS", {device: 1})  # the mixed batch then takes two chunks
+    monkeypatch.setattr(loss, "TILE_LOGITS", {device: 1})  # the mixed batch then takes several blocks and tiles
+    monkeypatch.setattr(loss, "block_rows", lambda *sizes: 90)
+    monkeypatch.setattr(attention, "PLAIN_PRODUCTS_UP_TO", 100)
     ours, theirs = twins(tmp_path, **options)
     sides = random_sides(LENGTHS[lengths])
     source, target, labels = (pad_sequence([torch.tensor(ids) for ids in side], True, 1) for side in sides)
@@ -55,7 +60,7 @@ def test_logits_loss_and_gradients_equal_those_of_transformers(tmp_path, monkeyp
     actual.backward()
 
     close = {"atol": 1e-4, "rtol": 1e-4, "check_device": False}
-    torch.testing.assert_close(ours.logits(ours.hidden_states(batch)), logits, **close)
+    torch.testing.assert_close(ours.logits(ours.hidden_states(batch))[: len(logits)], logits, **close)
     torch.testing.assert_close(actual / len(logits), expected, **close)
     gradients = {name: parameter.grad for name, parameter in theirs.model.named_parameters()}
     torch.testing.assert_close(
@@ -67,16 +72,18 @@ def test_no_example_sees_another(tmp_path):
     ours, _ = twins(tmp_path)
     sides = random_sides(LENGTHS["mixed"])
     batch = batch_of(sides)
-    alone = [ours.hidden_states(batch_of([[ids] for ids in example])) for example in zip(*sides, strict=True)]
+    alone = [ours.hidden_states(batch_of([[ids] for ids in one]))[: len(one[1])] for one in zip(*sides, strict=True)]
     assert len(batch.cross.biases) > 1
-    torch.testing.assert_close(ours.hidden_states(batch), torch.cat(alone), atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(
+        ours.hidden_states(batch)[: sum(map(len, alone))], torch.cat(alone), atol=1e-4, rtol=1e-4
+    )
 
 
 def test_recomputing_activations_gives_the_same_gradients_under_dropout():
     gradients = []
     for recompute in (False, True):
         torch.manual_seed(0)
-        model = create_model(Shape(**SIZES), dropout=0.3)
+        model = create_model(Shape(**SIZES), Dropouts(0.3, 0.2, 0.1))
         model.encoder.recompute = model.decoder.recompute = recompute
         model(batch_of(random_sides(LENGTHS["mixed"]))).backward()
         gradients.append([parameter.grad for parameter in model.parameters()])
@@ -86,12 +93,19 @@ def test_recomputing_activations_gives_the_same_gradients_under_dropout():
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_dropout_drops_its_share_afresh_and_keeps_the_mean(dtype):
     torch.manual_seed(0)
-    dropout, ones = Dropout(0.3), torch.ones(999, 101, dtype=dtype)
-    dropped = dropout(ones)
+    ones = torch.ones(999, 101, dtype=dtype)
+    dropped = dropout(ones, 0.3)
     assert (dropped == 0).float().mean() == pytest.approx(0.3, abs=0.005)
     assert dropped.float().mean() == pytest.approx(1, abs=0.01)
-    assert not dropped.equal(dropout(ones))
-    assert dropout.eval()(ones).equal(ones)
+    assert not dropped.equal(dropout(ones, 0.3))
+    assert add_dropout(ones, ones, 0.3).float().mean() == pytest.approx(2, abs=0.01)
+
+
+@pytest.mark.parametrize("kind", vars(Dropouts()))
+def test_each_dropout_acts_in_training_alone(kind):
+    model, batch = create_model(Shape(**SIZES), Dropouts(**{kind: 0.3})), batch_of(random_sides(LENGTHS["one"]))
+    assert model(batch) != model(batch)
+    assert model.eval()(batch) == model(batch)
 
 
 @pytest.mark.parametrize("architecture", ["bart", "mbart"])
@@ -104,5 +118,5 @@ def test_a_grown_vocabulary_keeps_the_old_logits(tmp_path):
     model, _ = twins(tmp_path)
     batch = batch_of(random_sides(LENGTHS["one"]))
     before = model.logits(model.hidden_states(batch))
-    grow_vocabulary(model, 52)
+    model = create_model(Shape(**SIZES | {"vocab_size": 52}), weights=with_vocab_size(model.state_dict(), 52))
     torch.testing.assert_close(model.logits(model.hidden_states(batch))[:, :-2], before)

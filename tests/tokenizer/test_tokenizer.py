@@ -8,52 +8,106 @@ from transformers import AutoTokenizer
 import nmt
 from nmt.data.text import read_lines
 from nmt.errors import ConfigError, ModelError
-from nmt.ragged import Ragged
 from nmt.tokenizer import training
 from nmt.tokenizer.languages import language_of
-from nmt.tokenizer.wrapper import Tokenizer
+from nmt.tokenizer.storage import load_tokenizer
 from tests.helpers import CORPORA, DATA, write_lines
 
-FRAGMENTS = ["</s>", "<s>", "<2de>", "<mask>", "<pad>", "<unk>", "<0x41>", " ", "  ", "\t", "the", " Hund", "\u200c"]
+FRAGMENTS = [
+    "</s>",
+    "<s>",
+    "<2de>",
+    "<mask>",
+    "<pad>",
+    "<unk>",
+    "<0x41>",
+    " ",
+    "  ",
+    "\t",
+    "the",
+    " Hund",
+    "<sep>",
+    "\u200c",
+]
 texts = st.lists(st.sampled_from(FRAGMENTS) | st.text(st.characters(codec="utf-8", exclude_characters="▁"))).map(
     "".join
 )
 
 
-@pytest.fixture(scope="module")
-def stock(tokenizer, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("stock")
-    tokenizer.save(folder, "en")
-    return AutoTokenizer.from_pretrained(folder)
+@pytest.fixture(scope="module", params=["bpe", "unigram", "bpe <sep>", "unigram <sep>"])
+def each(request, tmp_path_factory):
+    """A tokenizer of each kind, reloaded, and the same files in transformers."""
+    (algorithm, *extras), folder = request.param.split(), tmp_path_factory.mktemp("kind")
+    nmt.build_tokenizer(
+        [DATA / "mono.en", DATA / "mono.de"], folder, vocab_size=600, algorithm=algorithm, extra_tokens=extras
+    )
+    return load_tokenizer(folder), AutoTokenizer.from_pretrained(folder)
 
 
 def encoder_inputs(tokenizer, lines, language):
-    return list(tokenizer.layout(language, language).encoder_input(Ragged.from_lists(tokenizer.encode(lines))))
+    return list(tokenizer.layout(language, language).encoder_input(tokenizer.encode(lines)))
 
 
 @given(texts)
 @example("a </s> b <2de> c <mask> <pad>")
 @example(" می\u200cخواهم ශ්\u200dරී ，x² 鹰 🦅 \r\u2028\x85\x00 ")
-def test_text_round_trips_and_never_becomes_a_control_token(tokenizer, stock, text):
+def test_text_round_trips_and_never_becomes_a_control_token(each, text):
+    tokenizer, stock = each
     [ids] = tokenizer.encode([text])
     assert tokenizer.decode([ids]) == [text]
     assert not set(ids) & {*stock.all_special_ids, tokenizer.tag_id("en"), tokenizer.tag_id("de")}
 
 
 @given(texts)
-def test_transformers_gives_the_same_ids(tokenizer, stock, text):
+def test_transformers_gives_the_same_ids(each, text):
+    tokenizer, stock = each
     assert [stock(text).input_ids] == encoder_inputs(tokenizer, [text], "en")
 
 
 def test_adding_a_language_moves_no_id(tokenizer):
     grown = tokenizer.with_languages(["fr", "en"])
     assert [grown.tag_id(code) for code in ("en", "de", "fr")] == [698, 699, 700]
-    assert grown.encode(["Der Hund"]) == tokenizer.encode(["Der Hund"])
+    assert grown.hash == tokenizer.hash
+    assert list(grown.encode(["Der Hund"])) == list(tokenizer.encode(["Der Hund"]))
+
+
+def test_an_extra_token_is_one_id_and_survives_decoding(tmp_path):
+    tokenizer = nmt.build_tokenizer([DATA / "mono.en"], tmp_path / "t", vocab_size=500, extra_tokens=["<formal>"])
+    [ids] = tokenizer.encode(["<formal> the <formal> dog"])
+    assert [tokenizer.pieces[i] for i in ids] == ["<formal>", "▁the", "<formal>", "▁dog"]
+    assert len(tokenizer) == 500
+    with pytest.raises(ConfigError, match="control token"):
+        nmt.build_tokenizer([DATA / "mono.en"], tmp_path / "u", extra_tokens=["</s>"])
+
+
+def test_masks_are_read_only_on_request_and_take_the_space_before_them(tokenizer):
+    [the], [dog] = tokenizer.encode(["the", "dog"])
+    assert list(tokenizer.encode_with_masks(["the <mask> dog", "<mask>"])) == [
+        [the, tokenizer.mask, dog],
+        [tokenizer.mask],
+    ]
+
+
+def test_the_sample_is_balanced_across_languages():
+    sample = training.balanced_sample([["a" * 10] * 100_000, ["b" * 10] * 2000, ["c" * 10] * 30], 30_000)
+    large, medium, small = (sample.count(letter * 10) for letter in "abc")
+    assert 700 < min(large, medium) <= max(large, medium) <= 1000
+    assert 150 <= small < 300
 
 
 @pytest.mark.parametrize(
     ("name", "language"),
-    [("a.en", "en"), ("a.EN.gz", "en"), ("a.pt_BR", "pt_BR"), ("a.src", None), ("a.txt.gz", None), ("de", None)],
+    [
+        ("a.en", "en"),
+        ("a.EN.gz", "en"),
+        ("a.pt_BR", "pt_BR"),
+        ("a.src", None),
+        ("a.txt.gz", None),
+        ("de", None),
+        ("a.jsonl#translation.de", "de"),
+        ("a.tsv#2", None),
+        ("a.csv#text", None),
+    ],
 )
 def test_an_extension_names_a_language_unless_it_names_a_role(name, language):
     assert language_of(name) == language
@@ -83,7 +137,7 @@ def test_swapped_pieces_are_refused(tmp_path):
         nmt.build_tokenizer([DATA / f"mono.{code}"], tmp_path / code, vocab_size=400)
     shutil.copy(tmp_path / "de" / "sentencepiece.model", tmp_path / "en")
     with pytest.raises(ModelError, match=r"sentencepiece\.model .* nmt\.json|is not the tokenizer"):
-        Tokenizer.load(tmp_path / "en")
+        load_tokenizer(tmp_path / "en")
 
 
 def test_the_training_sample_is_bounded_and_covers_the_whole_text():
@@ -93,9 +147,10 @@ def test_the_training_sample_is_bounded_and_covers_the_whole_text():
 
 
 @pytest.mark.corpora
-def test_thirteen_languages_round_trip_with_the_same_ids_in_transformers(tmp_path):
+@pytest.mark.parametrize("algorithm", ["bpe", "unigram"])
+def test_thirteen_languages_round_trip_with_the_same_ids_in_transformers(tmp_path, algorithm):
     files = sorted((CORPORA / "ntrex").glob("test.*.gz"))
-    tokenizer = nmt.build_tokenizer(files, tmp_path / "t", vocab_size=16_000)
+    tokenizer = nmt.build_tokenizer(files, tmp_path / "t", vocab_size=16_000, algorithm=algorithm)
     lines = [line for file in files for line in read_lines(file)]
     assert (len(tokenizer.languages), len(lines)) == (13, 13 * 1997)
     assert tokenizer.decode(tokenizer.encode(lines)) == lines

@@ -93,7 +93,7 @@ def test_a_signal_to_one_process_stops_all_and_another_count_resumes_with_the_sa
     assert_same_updates(tmp_path / "run", reference)
 
 
-@pytest.mark.parametrize("processes", [None, pytest.param(2, marks=pytest.mark.slow), 3])
+@pytest.mark.parametrize("processes", [None, *(pytest.param(count, marks=pytest.mark.slow) for count in (2, 3))])
 def test_a_kill_during_a_save_costs_nothing_but_time(tmp_path, processes):
     options = "train.steps=8", "train.save_every=2"
     straight, killed = (config_file(settings(tmp_path / name, *options)) for name in ("straight", "killed"))
@@ -195,3 +195,21 @@ def test_a_refusal_is_printed_once_however_many_processes_meet_it(tmp_path):
     result = run("finetune", file, processes=2, check=False)
     assert result.returncode
     assert result.stderr.count("missing.de does not exist") == 1
+
+
+@pytest.mark.slow
+def test_accelerate_launches_the_same_run(uneven, tmp_path):
+    configure, reference = uneven
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+    launcher = [
+        sys.executable,
+        "-m",
+        "accelerate.commands.launch",
+        "--multi_gpu",
+        "--num_processes=2",
+        f"--main_process_port={port}",
+    ]
+    with running([*launcher, "-m", "nmt", "finetune", config_file(configure(tmp_path / "run"))]) as process:
+        assert "x 2, fp32" in process.communicate(timeout=120)[1]
+    assert_same_updates(tmp_path / "run", reference)

@@ -3,17 +3,28 @@
 import math
 import random
 import string
+from dataclasses import replace
 
 import pytest
 import torch
 from safetensors.torch import load_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from transformers import AutoModelForSeq2SeqLM
 
 import nmt
+from benchmarks.training import stock
+from nmt.data.examples import Examples
+from nmt.data.sampling import Sampler
 from nmt.errors import ConfigError, DataError, RunError
+from nmt.model.factory import create_model
+from nmt.ragged import Ragged
 from nmt.settings import load_config
+from nmt.tokenizer.pieces import PieceTable
+from nmt.tokenizer.storage import save_tokenizer
 from nmt.training import preflight
 from nmt.training.checkpoints import Checkpoints
-from nmt.training.learner import Learner
+from nmt.training.learner import Learner, to_batch
+from nmt.training.plan import make_plan
 from tests.helpers import (
     DATA,
     assert_same_bits,
@@ -57,7 +68,7 @@ def test_init_makes_exactly_its_own_updates_with_a_fresh_warm_up(pretrained, tmp
     assert [row["step"] for row in rows(tmp_path)] == list(range(1, 11))
     assert [row["lr"] for row in rows(tmp_path)[:4]] == pytest.approx([0.00075, 0.0015, 0.00225, 0.003])
     optimizer = torch.load(last_checkpoint(tmp_path).folder / "optimizer.pt")
-    assert optimizer[0]["state"][0]["step"] == 10
+    assert optimizer["optimizers"][0]["state"][0]["step"] == 10
 
 
 def test_init_brings_its_weights_and_a_missing_tag_is_created(pretrained, tmp_path, caplog):
@@ -165,10 +176,14 @@ def test_init_refuses_another_shape_or_tokenizer(pretrained, trained, tmp_path):
         nmt.finetune(settings(tmp_path, f"model.init={pretrained}", f"tokenizer.path={trained / 'model'}"))
 
 
-def test_a_huge_vocabulary_is_refused_by_name_before_it_is_allocated(tmp_path, monkeypatch):
-    monkeypatch.setattr("nmt.tokenizer.wrapper.Tokenizer.__len__", lambda self: 20_000_000)
-    with pytest.raises(RunError, match=r"vocabulary of 20,000,000 \(tokenizer\.vocab_size\)"):
-        nmt.finetune(settings(tmp_path, "model.d_model=1024", f"data.cache={tmp_path / '.cache'}"))
+def test_a_huge_vocabulary_is_refused_by_name_before_it_is_allocated(tokenizer, tmp_path, monkeypatch):
+    table = PieceTable(tokenizer.backend)
+    for number in range(100_000 - len(tokenizer)):
+        table.add([f"word{number}"])
+    save_tokenizer(replace(tokenizer, backend=table.backend()), tmp_path, "en", "de")
+    monkeypatch.setattr(preflight, "free_memory", lambda device: 2**31)
+    with pytest.raises(RunError, match=r"vocabulary of 100,000 \(tokenizer\.vocab_size\)"):
+        nmt.finetune(settings(tmp_path / "run", "model.d_model=2048", f"tokenizer.path={tmp_path}"))
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="CUDA works here")
@@ -190,19 +205,16 @@ def test_the_micro_batch_shrinks_until_the_worst_pass_fits(tmp_path, monkeypatch
 
 
 def test_the_memory_estimate_covers_what_autograd_keeps(trained):
-    from nmt.data.examples import Examples
-    from nmt.ragged import Ragged
-    from nmt.training.learner import to_batch
-
-    model, kept = nmt.load(trained, device="cpu").transformer.train(), {}
+    plan, kept = make_plan(load_config(trained / "config.yaml"), "finetune", torch.device("cpu"), None), {}
+    model, length = create_model(plan.info.shape, plan.info.rates), plan.train[0].report.longest_target
 
     def keep(tensor):
         kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
         return tensor
 
     with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
-        loss = model(to_batch(Examples(*[Ragged.from_lists([[5] * 100] * 30)] * 3), model))
-    estimate = 3000 * preflight.bytes_per_token(model.shape, load_config(trained / "config.yaml").train)
+        loss = model(to_batch(Examples(*[Ragged.from_lists([[5] * length] * 100)] * 3), model))
+    estimate = 100 * length * preflight.bytes_per_token(plan, model.device)
     assert loss.requires_grad
     assert estimate / 3 < sum(kept.values()) < estimate
 
@@ -254,3 +266,42 @@ def test_non_finite_weights_are_never_saved(tmp_path):
     with pytest.raises(RunError, match="diverged"):
         nmt.finetune(settings(tmp_path, "train.lr=1e39", "train.optimizer=adamw", "train.steps=1"))
     assert not list(tmp_path.glob("**/*.safetensors"))
+
+
+def test_tensorboard_and_other_trackers_get_every_step(tmp_path):
+    nmt.finetune(settings(tmp_path, "train.trackers=[tensorboard]"))
+    for folder in (tmp_path / "tensorboard", tmp_path / "tensorboard" / "nmt"):  # ours, and that of accelerate
+        logged = EventAccumulator(str(folder)).Reload().Scalars("loss")
+        assert [event.value for event in logged] == pytest.approx([row["loss"] for row in rows(tmp_path)])
+    with pytest.raises(ConfigError, match="Did you mean wandb"):
+        nmt.finetune(settings(tmp_path, "train.trackers=[wanb]"))
+
+
+def test_denoising_and_pairs_in_both_directions_mix_in_one_run(tmp_path):
+    train = [*MONO, pair("train") | {"both_directions": True}]
+    result = nmt.finetune(settings(tmp_path, "generate.beam=2", train=train, dev=[pair("dev")]))
+    info = nmt.load(result).info
+    assert [(d.source, d.target) for d in info.directions] == [("en", "de"), ("de", "en"), ("en", "en"), ("de", "de")]
+    assert all(last_checkpoint(result).state.cursor.taken)
+    assert info.search.beam == 2
+
+
+def test_the_fast_path_learns_what_the_plain_transformers_loop_does_on_the_same_batches(tmp_path):
+    start = nmt.finetune(settings(tmp_path / "start", "train.lr=0", "train.steps=1", "model.dropout=0")).folder
+    recipe = (
+        "train.optimizer=adamw",
+        "train.lr=0.003",
+        "train.steps=30",
+        "train.schedule=constant",
+        "train.warmup_steps=0",
+    )
+    config = settings(tmp_path / "run", f"model.init={start}", "model.dropout=0", *recipe)
+    plan = make_plan(config, "finetune", torch.device("cpu"), None)
+    sampler, maker = Sampler([plan.train[0].spans], config.seed, plan.state.cursor), plan.example_maker(plan.train, 1)
+    batches = [stock.padded(stock.sequences(maker(sampler.draw(256)))) for _ in range(30)]
+    job = {"device": "cpu", "precision": "fp32", "lr": 0.003, "label_smoothing": 0.1}
+    theirs = [
+        float(loss) for loss, _ in stock.loop(AutoModelForSeq2SeqLM.from_pretrained(start / "model"), batches, job)
+    ]
+    assert [row["loss"] for row in rows(nmt.finetune(config))] == pytest.approx(theirs, abs=2e-3)
+    assert theirs[-1] < theirs[0] - 1

@@ -2,9 +2,9 @@ import pytest
 import torch
 import transformers
 
+from nmt.cluster import Cluster
 from nmt.config import TrainConfig
 from nmt.data.sampling import Cursor
-from nmt.cluster import Cluster
 from nmt.training.optimizer import Muon
 from nmt.training.schedule import Schedule
 from nmt.training.state import State

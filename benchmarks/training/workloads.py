@@ -1,0 +1,104 @@
+"""The training workloads, each prepared once as a config for nmt and as files of token ids for the others."""
+
+import json
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+import nmt
+from benchmarks.training.stock import sequences
+from nmt.data.sampling import Sampler
+from nmt.model.folder import stock_config
+from nmt.settings import load_config, to_yaml
+from nmt.tokenizer.pieces import PieceTable
+from nmt.tokenizer.storage import save_tokenizer
+from nmt.training.plan import make_plan
+
+SMOOTHING, DROPOUT, RATE = 0.1, 0.1, 1e-4
+_EXAMPLE_TOKENS = 600_000  # how much text the others get to sort by length
+
+
+@dataclass(frozen=True)
+class Workload:
+    corpus: dict
+    preset: str
+    vocab_size: int
+    batch_tokens: int  # on a CPU; a GPU gets 16 times as many
+    updates: int  # timed on a CPU, after half as many to warm up
+
+
+PAIRS = {"source": "multi30k/train.en.gz", "target": "multi30k/train.de.gz"}
+ABSTRACTS = {"source": "scitldr/train.src.gz", "target": "scitldr/train.tgt.gz", "task": "summarize"}
+WORKLOADS = {
+    "translation": Workload(PAIRS, "tiny", 8000, 2048, 40),
+    "summarization": Workload(ABSTRACTS, "small", 8000, 256, 16),
+    "denoising": Workload({"text": "novels/train.en.gz", "documents": True}, "base", 50_000, 2048, 6),
+    "vocabulary": Workload({"source": "alt/train.en.gz", "target": "alt/train.vi.gz"}, "tiny", 250_000, 2048, 6),
+}
+
+
+def prepare(workload, corpora, device, folder):
+    """Writes config.yaml, source.txt, target.txt and job.json. Returns the job."""
+    files = {
+        side: str(corpora / workload.corpus[side]) for side in ("text", "source", "target") if side in workload.corpus
+    }
+    timed = workload.updates if device == "cpu" else 60
+    train = {
+        "steps": timed * 3 // 2,
+        "batch_tokens": workload.batch_tokens * (16 if device == "cuda" else 1),
+        "optimizer": "adamw",
+        "lr": RATE,
+        "label_smoothing": SMOOTHING,
+        "log_every": 1,
+    }
+    settings = {
+        "device": device,
+        "tokenizer": {"path": str(_tokenizer(files.values(), workload.vocab_size, folder))},
+        "model": {"preset": workload.preset, "dropout": DROPOUT},
+        "data": {"train": [workload.corpus | files], "cache": str(folder / "cache")},
+        "train": train,
+    }
+    (folder / "config.yaml").write_text(to_yaml(load_config(settings)))
+
+    plan = make_plan(load_config(settings), "finetune", torch.device(device), None)
+    sampler = Sampler([plan.train[0].spans], 1, plan.state.cursor)
+    draw = sampler.draw(max(_EXAMPLE_TOKENS, train["steps"] * train["batch_tokens"]), 4 * len(plan.train[0]))
+    examples = plan.example_maker(plan.train, 1)(draw)
+    for name, side in zip(("source", "target"), zip(*sequences(examples), strict=True), strict=True):
+        (folder / f"{name}.txt").write_text("".join(" ".join(map(str, ids)) + "\n" for ids in side))
+
+    job = train | {
+        "timed": timed,
+        "device": device,
+        "precision": plan.config.train.precision,
+        "model": stock_config(plan.info.shape) | {"dropout": DROPOUT},
+        "flop_per_token": _flop_per_token(plan.info.shape, len(examples.source.ids) / len(examples.labels.ids)),
+        "longer_side": float(
+            np.maximum(examples.source.lengths, examples.labels.lengths).sum() / len(examples.labels.ids)
+        ),
+    }
+    (folder / "job.json").write_text(json.dumps(job))
+    return job
+
+
+def _tokenizer(files, vocab_size, folder):
+    """Where the text has too few subwords, the rest of the vocabulary is filled with unused ones."""
+    tokenizer = nmt.build_tokenizer(list(files), folder / "learnt", vocab_size=min(vocab_size, 50_000))
+    if len(tokenizer) == vocab_size:
+        return folder / "learnt"
+    table = PieceTable(tokenizer.backend)
+    for number in range(vocab_size - len(tokenizer)):
+        table.add([f"unused{number}"])
+    (folder / "filled").mkdir()
+    language = tokenizer.languages[0]
+    save_tokenizer(replace(tokenizer, backend=table.backend()), folder / "filled", language, language)
+    return folder / "filled"
+
+
+def _flop_per_token(shape, sources_per_target):
+    """Six for each weight that a token meets. Attention's own products are not counted."""
+    square, ffn = shape.d_model**2, 2 * shape.d_model * shape.ffn_dim
+    on_source = shape.encoder_layers * (4 * square + ffn) + shape.decoder_layers * 2 * square
+    on_target = shape.decoder_layers * (6 * square + ffn) + shape.vocab_size * shape.d_model
+    return 6 * (sources_per_target * on_source + on_target)

@@ -1,0 +1,36 @@
+"""Options that several commands share."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from nmt.config import Device, Precision
+
+if TYPE_CHECKING:
+    from nmt.decoding.model import Model
+
+MODEL_HELP = "A run folder, a model folder or a hub name."
+
+ModelName = Annotated[str, Argument(metavar="MODEL", help=MODEL_HELP)]
+NewFolder = Annotated[str, Option(metavar="DIR", help="A new folder.")]
+OutputFile = Annotated[str | None, Option(metavar="FILE", help="Default: standard output.")]
+From = Annotated[str | None, Option("--from", metavar="CODE", help="The source language.")]
+To = Annotated[str | None, Option("--to", metavar="CODE", help="The target language.")]
+Beam = Annotated[int | None, Option(metavar="N", help="Beams; 1 is greedy search.")]
+MaxLength = Annotated[int | None, Option(metavar="N", help="Of an output, in subwords.")]
+LengthPenalty = Annotated[float | None, Option(metavar="X", help="Higher favours longer outputs.")]
+BatchSize = Annotated[int | None, Option(metavar="N", help="Lines decoded at once; it changes only the speed.")]
+PrecisionOption = Annotated[Precision, Option(help="auto is the fastest; fp32 matches transformers exactly.")]
+DeviceOption = Annotated[Device, Option(help="auto is the GPU, if there is one.")]
+
+
+def languages_for(model: "Model", *sides: tuple[str, str | None]) -> list[str | None]:
+    """For each file, the language that was stated, or else that of its extension if the model knows it."""
+    from nmt.tokenizer.languages import language_of
+
+    tokenizer = model.info.tokenizer
+    named = (stated or language_of(file) for file, stated in sides)
+    return [
+        code if stated or (code and tokenizer.language(code) in tokenizer.languages) else None
+        for code, (_, stated) in zip(named, sides, strict=True)
+    ]

@@ -1,0 +1,1 @@
+"""Changes to trained models. Each writes a new stock transformers folder, and leaves the old one as it is."""

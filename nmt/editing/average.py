@@ -1,0 +1,49 @@
+"""The mean of several models' weights."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from nmt.editing.saved import Saved
+from nmt.errors import ConfigError, ModelError
+from nmt.files import new_folder
+from nmt.terminal import show_logs
+from nmt.training.checkpoints import Checkpoints
+
+log = logging.getLogger(__name__)
+
+
+def average(models: Sequence[str | Path], output: str | Path, *, last: int | None = None) -> Path:
+    """Saves the mean in the new folder `output`. A single run folder stands for its checkpoints, or the `last` ones."""
+    show_logs()
+    models = _checkpoints(models, last) if len(models) == 1 or last else models
+    if len(models) < 2:
+        raise ConfigError("Averaging needs two models, or a run that has kept two checkpoints (see train.keep).")
+    with new_folder(output) as folder:
+        total = Saved.load(models[0])
+        for name in models[1:]:
+            other = Saved.load(name)
+            _require_alike(total, other, f"{name} and {models[0]}")
+            for key, tensor in total.weights.items():
+                tensor += other.weights[key]
+        Saved(total.info, {key: tensor.div_(len(models)) for key, tensor in total.weights.items()}).save(folder)
+    log.info(f"Saved the mean of {', '.join(map(str, models))} in {output}.")
+    return Path(output)
+
+
+def _checkpoints(runs: Sequence[str | Path], last: int | None) -> list[Path]:
+    if len(runs) != 1:
+        raise ConfigError("--last picks checkpoints from one run folder. Give just that.")
+    checkpoints = Checkpoints(Path(runs[0]).expanduser())
+    if last and len(checkpoints.steps()) < last:
+        raise ConfigError(f"{runs[0]} has kept {len(checkpoints.steps())} checkpoints, not {last}. See train.keep.")
+    return [checkpoints.path(step) for step in checkpoints.steps()[-(last or 0) :]]
+
+
+def _require_alike(one: Saved, other: Saved, names: str) -> None:
+    ours, theirs = (
+        vars(info.shape) | {"tokenizer": info.tokenizer.pieces, "token layout": info.tokenizer.family}
+        for info in (one.info, other.info)
+    )
+    if different := [key for key in ours if ours[key] != theirs[key]]:
+        raise ModelError(f"{names} differ in their {different[0]}. Average only models that began as one.")

@@ -1,0 +1,29 @@
+"""A model in memory, as the pair that every edit takes and returns."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from nmt.model.factory import load_weights, with_vocab_size
+from nmt.model.folder import ModelInfo, read_info, save_model
+from nmt.model.locating import find_model
+from nmt.model.weights import Weights
+from nmt.tokenizer.wrapper import Tokenizer
+
+
+@dataclass(frozen=True)
+class Saved:
+    info: ModelInfo
+    weights: Weights
+
+    @classmethod
+    def load(cls, name: str | Path) -> "Saved":
+        info = read_info(folder := find_model(name))
+        return cls(info, load_weights(folder, info.shape)).with_tokenizer(info.tokenizer)
+
+    def with_tokenizer(self, tokenizer: Tokenizer) -> "Saved":
+        """The embedding table follows the tokenizer's size, by gaining or losing last rows."""
+        info = replace(self.info, tokenizer=tokenizer, shape=replace(self.info.shape, vocab_size=len(tokenizer)))
+        return Saved(info, with_vocab_size(self.weights, len(tokenizer)))
+
+    def save(self, folder: Path) -> None:
+        save_model(folder, self.weights, self.info)

@@ -1,0 +1,1 @@
+"""Other programs' files and flags: CTranslate2 and YANMTT."""

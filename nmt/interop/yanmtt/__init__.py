@@ -1,0 +1,1 @@
+"""YANMTT's checkpoints and command lines."""

@@ -1,0 +1,96 @@
+"""YANMTT's checkpoints hold neither a configuration nor a tokenizer, so the user supplies what tensors cannot tell."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from nmt.config import SearchConfig
+from nmt.editing.saved import Saved
+from nmt.errors import ConfigError, ModelError
+from nmt.files import new_folder
+from nmt.model.factory import checked
+from nmt.model.folder import ModelInfo, read_info
+from nmt.model.locating import find_model
+from nmt.model.shape import POSITION_OFFSET, Shape
+from nmt.model.transformer import ACTIVATIONS
+from nmt.model.weights import TABLE, Weights, own_names, read_tensors
+from nmt.tokenizer.foreign import load_foreign_tokenizer
+from nmt.tokenizer.layout import BART
+
+_SINUSOIDAL_ROWS = 1024  # the table of --positional_encodings, which has no offset
+
+
+def from_yanmtt(
+    checkpoint: str | Path,
+    output: str | Path,
+    *,
+    tokenizer: str | Path | None = None,
+    heads: int | None = None,
+    activation: str = "gelu",
+    scale_embedding: bool = False,
+    official: str | None = None,
+) -> Path:
+    """Saves a YANMTT checkpoint as a model in the new folder `output`.
+
+    One trained from scratch needs its `tokenizer` folder and its `heads`; one tuned from an `official` model, its name.
+    """
+    path = Path(checkpoint).expanduser()
+    if not official and not (tokenizer and heads):
+        raise ConfigError(
+            f"{path} does not say how many attention heads it has, nor which tokenizer. Give --tokenizer and --heads "
+            "(YANMTT's default is 16 in pretraining and 8 otherwise), or --official for a tuned official model."
+        )
+    if activation not in ACTIVATIONS:
+        raise ConfigError(f"There is no activation {activation}. Choose from {', '.join(ACTIVATIONS)}.")
+    with new_folder(output) as folder:
+        weights = _weights(path)
+        if official:
+            info = _as_tuned(read_info(find_model(official)))
+        else:
+            shape = Shape(**_sizes(weights), heads=heads or 0, activation=activation, scale_embedding=scale_embedding)
+            words = load_foreign_tokenizer(Path(str(tokenizer)).expanduser(), shape.architecture)
+            if len(words) != shape.vocab_size:
+                raise ModelError(
+                    f"{path} has {shape.vocab_size:,} embeddings, but {tokenizer} has {len(words):,} ids. "
+                    "Give the tokenizer that it was trained with."
+                )
+            info = ModelInfo(shape, words, [], shape.positions, SearchConfig(max_length=shape.positions), imported=True)
+        Saved(info, checked(weights, info.shape, path)).with_tokenizer(info.tokenizer).save(folder)
+    return Path(output)
+
+
+def _weights(path: Path) -> Weights:
+    saved = read_tensors(path)
+    saved = saved.get("model", saved) if isinstance(saved, dict) else {}
+    weights = own_names({name: t for name, t in saved.items() if isinstance(t, torch.Tensor)}, path)
+    if not {TABLE, "encoder.layers.0.fc1.weight", "encoder.embed_positions.weight"} <= weights.keys():
+        raise ModelError(f"{path} is no YANMTT checkpoint of a stock mBART. Tied layers, for one, cannot be converted.")
+    for name in (name for name in weights if "embed_positions" in name and len(weights[name]) == _SINUSOIDAL_ROWS):
+        weights[name] = torch.nn.functional.pad(weights[name], (0, 0, POSITION_OFFSET, 0))
+    return weights
+
+
+def _sizes(weights: Weights) -> dict[str, Any]:
+    def depth(stack: str) -> int:
+        return len({found[1] for name in weights if (found := re.match(rf"{stack}\.layers\.(\d+)", name))})
+
+    return {
+        "vocab_size": len(weights[TABLE]),
+        "d_model": weights[TABLE].shape[1],
+        "ffn_dim": len(weights["encoder.layers.0.fc1.weight"]),
+        "encoder_layers": depth("encoder"),
+        "decoder_layers": depth("decoder"),
+        "positions": len(weights["encoder.embed_positions.weight"]) - POSITION_OFFSET,
+    }
+
+
+def _as_tuned(info: ModelInfo) -> ModelInfo:
+    """YANMTT trains the decoder of every official model on one start token and the text."""
+    family = info.tokenizer.family
+    family = replace(family, target="<s> Y </s>" if family == BART else "L Y </s>")
+    return replace(
+        info, tokenizer=replace(info.tokenizer, family=family), search=SearchConfig(max_length=info.max_length)
+    )

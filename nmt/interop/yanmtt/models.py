@@ -1,0 +1,76 @@
+"""What YANMTT's names for models and tokenizers mean here. Its own files are converted once, into the cache."""
+
+import logging
+import re
+from pathlib import Path
+from typing import Any
+
+from nmt.data.cache import Cache
+from nmt.errors import ConfigError
+from nmt.files import file_hash
+from nmt.interop.yanmtt.flags import refuse
+from nmt.tokenizer.foreign import load_foreign_tokenizer
+from nmt.tokenizer.storage import MANIFEST, save_tokenizer
+
+log = logging.getLogger(__name__)
+
+Flags = dict[str, Any]
+
+
+def alike(flags: Flags, name: str, default: int | None) -> Any:
+    """The value of a size that YANMTT sets for the encoder and the decoder apart."""
+    encoder, decoder = (flags.get(f"{side}_{name}", default) for side in ("encoder", "decoder"))
+    if encoder and decoder and encoder != decoder:
+        refuse(f"decoder_{name}", f"it is {decoder}, and must equal --encoder_{name} ({encoder})")
+    return encoder or decoder
+
+
+def own_model(name: str) -> str:
+    """YANMTT's M.pure_model, M.best_dev_bleu.global, M_deploy and M.1000 all lie in the run folder M."""
+    parts = re.fullmatch(r"(.+?)(?:_deploy/?|\.best_dev_bleu\..+|(?:\.(\d+))?(?:\.pure_model)?)", name)
+    if Path(name).exists() or not parts or not Path(parts[1]).is_dir():
+        return name
+    return str(Path(parts[1], "checkpoints", f"step-{int(parts[2]):08}")) if parts[2] else parts[1]
+
+
+def model_for(name: str, flags: Flags, default_heads: int) -> str:
+    official = name if flags.get("use_official_pretrained") else None
+    name = own_model(flags.get("locally_fine_tuned_model_path", name) if official else name)
+    if not Path(name).is_file():
+        return name
+    from nmt.interop.yanmtt.checkpoints import from_yanmtt
+
+    described = {
+        "official": official,
+        "tokenizer": None if official else flags.get("tokenizer_name_or_path"),
+        "heads": alike(flags, "attention_heads", default_heads),
+        "activation": flags.get("activation_function", "gelu"),
+        "scale_embedding": flags.get("scale_embedding", False),
+    }
+    inputs = [file_hash(Path(name)), described, _hashes(described["tokenizer"])]
+    entry = Cache().entry("yanmtt", inputs, lambda folder: from_yanmtt(name, folder / "model", **described))
+    log.info(f"Converted the YANMTT checkpoint {name}. To keep the result, use `nmt convert`.")
+    return str(entry / "model")
+
+
+def tokenizer_for(name: str) -> str:
+    if (Path(name) / MANIFEST).is_file():
+        return name
+    if not Path(name).is_dir():
+        raise ConfigError(f"The tokenizer folder {name} does not exist. Make it with create_autotokenizer.sh.")
+
+    def convert(folder: Path) -> None:
+        tokenizer = load_foreign_tokenizer(Path(name), "mbart")
+        tokenizer = tokenizer if tokenizer.languages else tokenizer.with_languages(["xx"])
+        save_tokenizer(tokenizer, folder, tokenizer.languages[0], tokenizer.languages[0])
+
+    return str(Cache().entry("yanmtt", _hashes(name), convert))
+
+
+def _hashes(folder: str | None) -> list[str]:
+    return [file_hash(path) for path in sorted(Path(folder).glob("*")) if path.is_file()] if folder else []
+
+
+def language(code: str) -> str:
+    """With official models, YANMTT takes the tag itself."""
+    return code.strip().removeprefix("<2").removesuffix(">")

@@ -208,7 +208,8 @@ class SearchConfig:
     repetition_penalty: float = 1.0  # above 1, tokens already written become less likely
     no_repeat_ngram: int = 0  # no sequence of this many subwords is written twice
     no_source_ngram: int = 0  # no sequence of this many subwords is copied from the input
-    early_stopping: bool | str = True  # true: stop at `beam` finished outputs; false or never: while none can improve
+    # True stops at `beam` finished outputs, even if the best is unfinished; false and never wait while one may win.
+    early_stopping: bool | str = False
     n_best: int = 1  # outputs per input
     sample: bool = False  # draw outputs at random instead of searching
     temperature: float = 1.0  # this and the next three are for sampling

@@ -48,7 +48,7 @@ def describe(device: torch.device) -> str:
 
 
 def keep_freed_memory() -> None:
-    """glibc hands every large tensor's pages back to the kernel, and faulting them in again can take a third of the time."""
+    """By default glibc hands each large tensor's pages back to the kernel, and faulting them in again is slow."""
     if platform.libc_ver()[0] == "glibc":
         libc, trim_threshold, mmap_threshold = ctypes.CDLL(None), -1, -3
         libc.mallopt(trim_threshold, 2**31 - 1)

@@ -18,7 +18,13 @@ FAMILIES = ["bart", "mbart25", "mbart50", "indicbart"]
 def pieces(kind, **ids):
     proto = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(TEXT), model_writer=proto, model_type=kind, vocab_size=200, minloglevel=2, **ids
+        sentence_iterator=iter(TEXT),
+        model_writer=proto,
+        model_type=kind,
+        vocab_size=200,
+        character_coverage=1,
+        minloglevel=2,
+        **ids,
     )
     return sentencepiece.SentencePieceProcessor(model_proto=proto.getvalue())
 

@@ -25,6 +25,7 @@ SEARCHES = [
     {},
     {"beam": 1},
     {"beam": 1, "repetition_penalty": 1.5, "no_repeat_ngram": 2, "min_length": 18},
+    {"early_stopping": True},
     {"beam": 2, "length_penalty": 2.0, "early_stopping": False},
     {"beam": 3, "length_penalty": 0.6, "early_stopping": "never"},
     {"beam": 4, "length_penalty": -0.5, "early_stopping": False, "repetition_penalty": 1.3},

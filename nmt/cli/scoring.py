@@ -55,8 +55,16 @@ def evaluate(
     if model:
         loaded = nmt.load(model, device=device, precision=precision, shared=True)
         languages = options.languages_for(loaded, (str(source), source_language), (reference[0], target_language))
-        search = {"beam": beam, "max_length": max_length, "length_penalty": length_penalty, "batch_size": batch_size}
-        results = loaded.stream(texts["sources"], *languages, **search)
+        source_code, target_code = languages
+        results = loaded.stream(
+            texts["sources"],
+            source_code,
+            target_code,
+            beam=beam,
+            max_length=max_length,
+            length_penalty=length_penalty,
+            batch_size=batch_size,
+        )
         texts["outputs"] = [best[0].text for best in counted(results, "", total=len(rows))]
         direction = loaded.direction(*languages)
         language, sources = language or direction.target, sources if direction.task == "paraphrase" else None

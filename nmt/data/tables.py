@@ -75,8 +75,8 @@ def _by_name(path: Path, head: list[str], field: str, usual: str) -> tuple[str, 
         first = next((line for line in head if not is_blank(line)), "")
         names = max((_cells(first, separator) for separator in _separators(usual)), key=len)
         raise DataError(
-            f"{path} has no header with a field '{field}'; its first row is {_listed(names)}.{suggestion(field, names)} "
-            f"Without a header, give the field's number, as in {path.name}#1."
+            f"{path} has no header with a field '{field}'; its first row is {_listed(names)}."
+            f"{suggestion(field, names)} Without a header, give the field's number, as in {path.name}#1."
         )
     _, number, separator, names = min(found, key=lambda candidate: candidate[:2])
     if names.count(field.casefold()) > 1:
@@ -98,7 +98,8 @@ def _by_number(path: Path, head: list[str], field: str, usual: str) -> tuple[str
     even = [] if usual == "\t" and "\t" in "".join(head) else list(filter(is_even, _separators(usual)))
     if len(even) > 1:
         raise DataError(
-            f"The fields of {path} could be separated by {even[0]!r} or by {even[1]!r}. Add a header, and name the field."
+            f"The fields of {path} could be separated by {even[0]!r} or by {even[1]!r}. "
+            "Add a header, and name the field."
         )
     return even[0] if even else usual, 0, int(field) - 1
 

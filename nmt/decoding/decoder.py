@@ -79,7 +79,7 @@ class Decoder:
 
     def _search(self, sources: Ragged, numbers: np.ndarray) -> dict[int, list[Hypothesis]]:
         layout = self.info.tokenizer.layout(self.direction.source, self.direction.target)
-        waiting, found = np.argsort(-sources.lengths, kind="stable"), {}
+        waiting, found = np.argsort(-sources.lengths, kind="stable"), dict[int, list[Hypothesis]]()
         while len(waiting):
             size = self.batch_size or self._fitting(int(sources.lengths[waiting[0]]) + SOURCE_SPECIALS)
             batch, waiting = waiting[:size], waiting[size:]

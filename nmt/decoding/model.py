@@ -26,7 +26,8 @@ from nmt.tokenizer.layout import SOURCE_SPECIALS, Layout
 
 log = logging.getLogger(__name__)
 
-Item, Answer = TypeVar("Item"), TypeVar("Answer")
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
 
 
 def load(name: str | Path, *, device: Device = "auto", precision: Precision = "fp32", shared: bool = False) -> "Model":

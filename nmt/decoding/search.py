@@ -92,12 +92,15 @@ class _Search:
 
         penalty, early = self.config.length_penalty, self.config.early_stopping
         horizon = self.constraints.longest - 1 if early == "never" and penalty > 0 else length
-        bound = -torch.inf if early is True else self.scores[:, 0] / horizon**penalty
-        self.scores.masked_fill_((self.pool[:, -1].isfinite() & (self.pool[:, -1] >= bound))[:, None], -torch.inf)
+        worst = self.pool[:, -1]
+        settled = (
+            worst.isfinite() if early is True else worst.isfinite() & worst.ge(self.scores[:, 0] / horizon**penalty)
+        )
+        self.scores.masked_fill_(settled[:, None], -torch.inf)
 
     def finish(self, tokens: Tensor, scores: Tensor, length: int) -> Tensor:
         """Collects the candidates that end and rank among the first `beams`. Returns the scores of those that go on."""
-        closed, at_limit = tokens[..., -1] == self.end, (length + 1 == self.constraints.longest)[:, None]
+        closed, at_limit = tokens[..., -1] == self.end, self.constraints.longest.eq(length + 1)[:, None]
         ends = closed | at_limit
         final = scores.masked_fill(~ends, -torch.inf)[:, : self.beams] / length**self.config.length_penalty
         rows, ranks = final.isfinite().nonzero(as_tuple=True)

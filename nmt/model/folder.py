@@ -87,7 +87,7 @@ def read_info(folder: Path) -> ModelInfo:
 
 
 def read_shape(config: dict[str, Any], folder: Path) -> Shape:
-    config = {"scale_embedding": False, "activation_function": "gelu"} | config
+    config = {"scale_embedding": False, "activation_function": "gelu", **config}
     shape = Shape(**{ours: config[theirs] for ours, theirs in _SHAPE_KEYS.items()})
     unusual = [key for key, name in _MIRRORED.items() if config[key] != getattr(shape, name)]
     unusual += ["activation_function"] * (shape.activation not in ACTIVATIONS)
@@ -105,8 +105,9 @@ def _search(generation: dict[str, Any], shape: Shape, tokenizer: Tokenizer) -> S
     stated = {ours: generation[theirs] for ours, theirs in SEARCH_KEYS.items() if generation.get(theirs) is not None}
     if generation.get("max_new_tokens"):
         stated["max_length"] = generation["max_new_tokens"] + 1
+    stated = {"beam": 1, "max_length": shape.positions, **stated}
     return SearchConfig(
-        **{"beam": 1, "early_stopping": False, "max_length": shape.positions} | stated,
+        **stated,
         force_bos=bool(tokenizer.family.tag) or generation.get("forced_bos_token_id") is not None,
         force_eos=generation.get("forced_eos_token_id") is not None,
     )

@@ -56,10 +56,10 @@ class _BlockedCrossEntropy(torch.autograd.Function):
         for start in range(0, len(hidden), size):
             block = slice(start, start + size)
             logits = torch.addmm(bias, hidden[block], table.T, out=space[: len(hidden) - start])
-            for parts in zip(
-                *(x.split(tile) for x in (logits, gold[block], weights[block], losses[block])), strict=True
-            ):
-                _logits_to_gradient(*parts, smoothing)
+            for rows in (slice(first, first + tile) for first in range(0, len(logits), tile)):
+                losses[block][rows] = _logits_to_gradient(
+                    logits[rows], gold[block][rows], weights[block][rows], smoothing
+                )
             hidden_gradient[block] = logits @ table
             if not ctx.needs_input_grad[1]:
                 continue
@@ -76,17 +76,18 @@ class _BlockedCrossEntropy(torch.autograd.Function):
         return *gradients, None, None, None, None
 
 
-def _logits_to_gradient(logits: Tensor, gold: Tensor, weights: Tensor, losses: Tensor, smoothing: float) -> None:
-    """Overwrites a tile of logits with their gradient, and fills in its losses."""
+def _logits_to_gradient(logits: Tensor, gold: Tensor, weights: Tensor, smoothing: float) -> Tensor:
+    """Overwrites a tile of logits with their gradient, and returns its losses."""
     exact = logits.float()
     probabilities = exact.softmax(-1)
     right = probabilities.gather(1, gold)
-    losses.copy_(-right.clamp(min=1e-37).log())
+    losses = -right.clamp(min=1e-37).log()
     if smoothing:
         losses += smoothing * (exact.gather(1, gold) - exact.mean(-1, keepdim=True))
         probabilities -= smoothing / logits.shape[1]
     probabilities.scatter_(1, gold, right - (1 - smoothing + smoothing / logits.shape[1]))
     logits.copy_(probabilities.mul_(weights))
+    return losses
 
 
 def _accumulate(total: Tensor, part: Tensor) -> None:

@@ -50,7 +50,7 @@ def merged_weights(model: Transformer) -> Weights:
     weights = {name.replace(".base_layer", ""): t for name, t in model.state_dict().items() if ".lora_" not in name}
     for name, module in model.named_modules():
         if hasattr(module, "get_delta_weight"):
-            weights[f"{name}.weight"] = weights[f"{name}.weight"] + module.get_delta_weight("default")  # type: ignore[operator]
+            weights[f"{name}.weight"] = weights[f"{name}.weight"] + module.get_delta_weight("default")
     return weights
 
 

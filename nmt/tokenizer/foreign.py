@@ -50,7 +50,7 @@ def _yanmtt_bpe(folder: Path) -> tokenizers.Tokenizer:
     Piece i has id i + 1. That leaves `<unk>` no id of its own, so it takes that of [CLS], which the model never uses.
     """
     from google.protobuf.message import DecodeError
-    from sentencepiece.sentencepiece_model_pb2 import ModelProto
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
     try:
         proto = ModelProto.FromString((folder / "sentencepiece.bpe.model").read_bytes())

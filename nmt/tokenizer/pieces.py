@@ -11,6 +11,13 @@ from nmt.tokenizer.export import BYTE_PIECE
 _NEVER = -10_000.0  # a unigram score so low that any other way to spell the text wins
 
 
+def pieces_of(backend: tokenizers.Tokenizer) -> list[str]:
+    """By id. Added tokens are spelt as they were given, not as they were normalized."""
+    added = {i: token.content for i, token in backend.get_added_tokens_decoder().items()}
+    size = max(backend.get_vocab_size(with_added_tokens=False), max(added, default=0) + 1)
+    return [added.get(i) or backend.id_to_token(i) or "" for i in range(size)]
+
+
 class PieceTable:
     """Every id's piece, added tokens included, so that new pieces can follow them."""
 
@@ -18,7 +25,7 @@ class PieceTable:
         self._spec: dict[str, Any] = json.loads(backend.to_str())
         model = self._spec["model"]
         self.unigram = model["type"] == "Unigram"
-        self.pieces: list[str] = [backend.id_to_token(i) for i in range(max(backend.get_vocab().values()) + 1)]
+        self.pieces = pieces_of(backend)
         self.merges: list[tuple[str, str]] = [(left, right) for left, right in model.get("merges", [])]
         self.scores: dict[str, float] = dict(model["vocab"]) if self.unigram else {}
         self.added = {token["content"] for token in self._spec["added_tokens"]}

@@ -18,6 +18,7 @@ from nmt.ragged import Ragged
 from nmt.tokenizer.export import BYTE_PIECE, add_controls
 from nmt.tokenizer.languages import CLOSERS, SENTENCE_END, UNSPACED
 from nmt.tokenizer.layout import Family, Layout
+from nmt.tokenizer.pieces import pieces_of
 
 Flags = NDArray[np.bool_]
 
@@ -46,8 +47,7 @@ class Tokenizer:
 
     @cached_property
     def pieces(self) -> list[str]:
-        """By id."""
-        return [self.backend.id_to_token(i) for i in range(max(self.backend.get_vocab().values()) + 1)]
+        return pieces_of(self.backend)
 
     @cached_property
     def controls(self) -> dict[str, int]:

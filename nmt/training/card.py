@@ -35,7 +35,8 @@ def model_card(plan: Plan) -> str:
         f"{shape.parameters:,} parameters. Trained with nmt for {state.best_step or state.step:,} updates, "
         f"{'from an earlier model' if plan.config.model.init else 'from scratch'}.",
         f"## Use\n\nThis runs {info.directions[0]}:\n\n{_USE}",
-        f"The encoder reads `{family.source}` and the decoder's sequence is `{family.target}`, where X and Y are the texts"
+        f"The encoder reads `{family.source}` and the decoder's sequence is `{family.target}`, "
+        "where X and Y are the texts"
         + (f" and S and L their languages' tags, spelt `{family.tag.format('CODE')}`." if family.tag else "."),
         "## Training data\n\n| Direction | Examples | Target tokens |\n|---|---|---|\n"
         + "\n".join(f"| {c.direction} | {len(c):,} | {c.report.target_tokens:,} |" for c in plan.train),

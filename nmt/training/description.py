@@ -19,8 +19,9 @@ def describe_run(plan: Plan, device: torch.device, processes: int, pass_tokens: 
     memory = fixed_bytes(shape, device) + pass_tokens * bytes_per_token(plan, device)
     yield f"Device   {describe(device)} x {processes}, {train.precision}, about {gigabytes(memory)} of memory each"
     yield (
-        f"Model    {shape.architecture}, {shape.encoder_layers}+{shape.decoder_layers} layers of width {shape.d_model}, "
-        f"{shape.vocab_size:,} ids, {shape.parameters:,} parameters, from {model.init or 'scratch'}"
+        f"Model    {shape.architecture}, {shape.encoder_layers}+{shape.decoder_layers} layers "
+        f"of width {shape.d_model}, {shape.vocab_size:,} ids, {shape.parameters:,} parameters, "
+        f"from {model.init or 'scratch'}"
         + (f", LoRA of rank {model.lora_rank}" if model.lora_rank else "")
         + (f", frozen: {', '.join(model.freeze)}" if model.freeze else "")
     )

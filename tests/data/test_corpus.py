@@ -101,7 +101,9 @@ def test_noise_is_fresh_every_epoch_and_spares_tags_and_targets(tokenizer, tmp_p
     stream = epochs(corpus_of(tokenizer, {"text": write_lines(tmp_path / "a.en", [LONG])}, 300), tokenizer, 300)
     visits = [next(stream) for _ in range(5)]
     assert len({tuple(visit.source.ids) for visit in visits}) == 5
-    assert all(visit.source.ids[-2:].tolist() == [tokenizer.eos, tokenizer.tag_id("en")] for visit in visits)
+    assert all(
+        visit.source.ids[-2:].tolist() == [tokenizer.controls["</s>"], tokenizer.tag_id("en")] for visit in visits
+    )
     assert {text_pairs(visit, tokenizer)[0][1] for visit in visits} == {LONG}
 
 
@@ -140,7 +142,7 @@ def test_a_half_written_cache_entry_is_never_used(tmp_path):
 
 @given(st.lists(st.lists(st.integers(1, 12), min_size=1, max_size=8), min_size=1, max_size=5), st.integers(14, 40))
 def test_documents_fill_the_limit_and_never_cross_a_blank_line(tokenizer, tmp_path_factory, documents, limit):
-    words = ["the", "dog", "a", "der", "die"]  # one subword each, and one for each document
+    words = ["the", "in", "a", "der", "die"]  # one subword each, and one for each document
     lines = [
         line
         for word, sizes in zip(words, documents, strict=False)

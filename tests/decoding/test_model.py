@@ -1,5 +1,6 @@
 import itertools
 import math
+import re
 from collections import Counter
 
 import pytest
@@ -29,7 +30,11 @@ def two_targets(tmp_path_factory):
     return nmt.load(nmt.finetune(settings(folder / "run", *overrides, train=train)), device="cpu")
 
 
-@pytest.mark.parametrize("options", [*SEARCHES, {"beam": 7}, {"beam": 1, "max_length": 6}, {"max_length": 2}], ids=str)
+@pytest.mark.parametrize(
+    "options",
+    [*SEARCHES, {"beam": 7}, {"beam": 1, "max_length": 6}, {"max_length": 2}, {"min_length": 90, "max_length": 99}],
+    ids=str,
+)
 def test_search_writes_what_transformers_does(model, trained, options):
     assert model.generate(LINES, **options) == transformers_outputs(trained / "model", LINES, **options)
 
@@ -66,7 +71,7 @@ def test_samples_follow_the_distribution_that_transformers_draws_from(model, tra
     result = stock.generate(**tokenizer(["dog"], return_tensors="pt"), **wanted, return_dict_in_generate=True)
     expected = Counter()
     for token, probability in enumerate(result.scores[0][0].softmax(-1).tolist()):
-        expected[tokenizer.decode([token], skip_special_tokens=True)] += probability
+        expected[re.sub("[\r\n]", " ", tokenizer.decode([token], skip_special_tokens=True))] += probability
     drawn = Counter(
         o.text for best in model.stream(["dog"] * 40, sample=True, n_best=100, max_length=2, **options) for o in best
     )

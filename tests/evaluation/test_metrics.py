@@ -1,5 +1,6 @@
 import json
 import random
+import re
 import statistics
 import subprocess
 import sys
@@ -69,8 +70,10 @@ def test_every_script_gets_full_marks_when_right_and_partial_credit_when_close(l
     hypothesis, reference = NEAR_MISSES[language]
     code = language if named else None
 
-    assert evaluate([reference], [reference], code).values == pytest.approx(dict.fromkeys(METRICS, 100))
-    assert all(30 < value < 100 for value in evaluate([hypothesis], [reference], code).values.values())
+    assert evaluate([reference], [reference], code).values == pytest.approx(dict.fromkeys(METRICS, 100) | {"ter": 0})
+    close = evaluate([hypothesis], [reference], code).values
+    assert close.pop("ter") > 0
+    assert all(30 < value < 100 for value in close.values())
 
 
 @pytest.mark.parametrize(
@@ -155,15 +158,16 @@ def test_several_references_intervals_and_the_paired_test_match_the_sacrebleu_co
     }
     for name, lines in texts.items():
         write_lines(tmp_path / name, lines)
-    options = "ref1 ref2 -i base ours -m bleu chrf ter --paired-bs -f json".split()  # noqa: SIM905
-    _, theirs = json.loads(subprocess.check_output([sys.executable, "-m", "sacrebleu", *options], cwd=tmp_path))
+    options = "ref1 ref2 -i base ours -m bleu chrf ter --paired-bs -f text -w 4".split()  # noqa: SIM905
+    table = subprocess.check_output([sys.executable, "-m", "sacrebleu", *options], cwd=tmp_path, encoding="utf-8")
+    figures, p_values = re.findall(r"([\d.]+) \([\d.]+ ± ([\d.]+)\)", table)[3:], re.findall(r"\(p = ([\d.]+)\)", table)
 
     references = list(zip(texts["ref1"], texts["ref2"], strict=True))
     scores = evaluate(texts["ours"], references, "de", baseline=texts["base"])
 
-    for name, label in {"bleu": "BLEU", "chrf": "chrF2", "ter": "TER"}.items():
+    for name, (score, margin), p_value in zip(("bleu", "chrf", "ter"), figures, p_values, strict=True):
         low, high = scores.intervals[name]
-        expected = [theirs[label][key] for key in ("score", "ci", "p_value")]
+        expected = [float(score), float(margin), float(p_value)]
         assert [scores.values[name], (high - low) / 2, scores.p_values[name]] == pytest.approx(expected, abs=1e-3)
     assert set(evaluate(texts["ours"], references, baseline=texts["ours"]).p_values.values()) == {1}
 

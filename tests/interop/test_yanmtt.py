@@ -20,15 +20,19 @@ SHAPE = (
 )
 MONO = f"--tokenizer_name_or_path tokenizers/mbart-bpe --langs xx --mono_src data/train.xx {SHAPE} --warmup_steps 16000"
 # Three command lines from reports of YANMTT's users, scaled down.
-A = f"-n 1 -nr 0 -g 2 --model_path models/base512 {MONO} --batch_size 64 --multistep_optimizer_steps 16 --num_batches 2 --max_length 512 --fp16"
+A = (
+    f"-n 1 -nr 0 -g 2 --model_path models/base512 {MONO} --batch_size 64 --multistep_optimizer_steps 16 "
+    "--num_batches 2 --max_length 512 --fp16"
+)
 B = (
     f"-n 1 -nr 0 -g 2 --model_path models/base {MONO} --batch_size 64 --multistep_optimizer_steps 4 --num_batches 6 "
     "--max_length 128 --lr 1e-4 --hard_truncate_length 1024 --shard_files"
 )
 C = (
-    "-n 1 -nr 0 -g 1 --model_path models/base_ft --pretrained_model models/base --tokenizer_name_or_path tokenizers/mbart-bpe "
-    "--train_slang src --train_tlang trg --dev_slang src --dev_tlang trg --train_src data/train.src --train_tgt data/train.trg "
-    "--dev_src data/test.src --dev_tgt data/test.trg --max_src 128 --max_tgt 128 --batch_size_indicates_lines --batch_size 32 "
+    "-n 1 -nr 0 -g 1 --model_path models/base_ft --pretrained_model models/base "
+    "--tokenizer_name_or_path tokenizers/mbart-bpe --train_slang src --train_tlang trg --dev_slang src --dev_tlang trg "
+    "--train_src data/train.src --train_tgt data/train.trg --dev_src data/test.src --dev_tgt data/test.trg "
+    "--max_src 128 --max_tgt 128 --batch_size_indicates_lines --batch_size 32 "
     f"--num_batches 4 {SHAPE} --lr 3e-5 --hard_truncate_length 1024 --shard_files"
 )
 PAIR = f"--train_src {DATA}/paraphrase.dev.src --train_tgt {DATA}/paraphrase.dev.tgt --train_slang en --train_tlang en"

@@ -73,7 +73,7 @@ def test_training_uses_the_labels_and_the_shift_of_transformers(tmp_path, family
 def test_a_fine_tuned_model_with_a_new_language_runs_in_plain_transformers(tmp_path, family):
     save_family(tmp_path / "a", family)
     corpus = own_pair(tmp_path, SOURCES, TARGETS) | {"target_language": "gsw"}
-    overrides = f"model.init={tmp_path / 'a'}", "train.steps=60", "train.lr=0.01"
+    overrides = f"model.init={tmp_path / 'a'}", "train.steps=150", "train.lr=0.005", "model.dropout=0"
     result = nmt.finetune(settings(tmp_path / "run", *overrides, train=[corpus], model={}, tokenizer={}))
     assert last_checkpoint(result).config.train.optimizer == "adamw"
     ours = nmt.load(result, device="cpu").generate(SOURCES)

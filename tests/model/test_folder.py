@@ -79,7 +79,7 @@ def test_the_model_cards_snippet_runs_and_its_figures_are_the_runs(moved, monkey
     monkeypatch.chdir(moved)
     exec(card.split("```python")[1].split("```")[0])
     assert capsys.readouterr().out == f"{nmt.load(moved).generate(['Your text goes here.'])}\n"
-    assert "| en -> de (translate) | 1,500 |" in card
+    assert "| en -> de (translate) | 2,000 |" in card
     assert "| dev_bleu |" in card
 
 

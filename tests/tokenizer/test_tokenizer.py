@@ -73,17 +73,17 @@ def test_adding_a_language_moves_no_id(tokenizer):
 
 def test_an_extra_token_is_one_id_and_survives_decoding(tmp_path):
     tokenizer = nmt.build_tokenizer([DATA / "mono.en"], tmp_path / "t", vocab_size=500, extra_tokens=["<formal>"])
-    [ids] = tokenizer.encode(["<formal> the <formal> dog"])
-    assert [tokenizer.pieces[i] for i in ids] == ["<formal>", "▁the", "<formal>", "▁dog"]
+    [ids] = tokenizer.encode(["<formal> the <formal> a"])
+    assert [tokenizer.pieces[i] for i in ids] == ["<formal>", "▁the", "<formal>", "▁a"]
     assert len(tokenizer) == 500
     with pytest.raises(ConfigError, match="control token"):
         nmt.build_tokenizer([DATA / "mono.en"], tmp_path / "u", extra_tokens=["</s>"])
 
 
 def test_masks_are_read_only_on_request_and_take_the_space_before_them(tokenizer):
-    [the], [dog] = tokenizer.encode(["the", "dog"])
+    the, dog = tokenizer.encode(["the", "dog"])
     assert list(tokenizer.encode_with_masks(["the <mask> dog", "<mask>"])) == [
-        [the, tokenizer.mask, dog],
+        [*the, tokenizer.mask, *dog],
         [tokenizer.mask],
     ]
 

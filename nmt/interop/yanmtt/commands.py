@@ -69,7 +69,7 @@ def _decoding(flags: Flags, on_gpu: bool) -> list[Command]:
 
     options = {option: flags.get(name, default) for name, (option, default) in _SEARCH.items()}
     options |= {
-        "--early-stopping": "true",
+        
         "--n-best": options["--beam"] if flags.get("return_all_sequences") else None,
     }
     for end in ("max", "min"):

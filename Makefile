@@ -1,7 +1,7 @@
 PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: install test test-more lint demo gpu
+.PHONY: install test test-more lint docs demo gpu
 
 install: .venv/installed
 
@@ -23,10 +23,13 @@ lint: install
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 
+docs: install
+	.venv/bin/python scripts/settings_reference.py > docs/settings.md
+
 demo: install
 	bash examples/demo.sh
 
 gpu: install
 	.venv/bin/pytest -m gpu
 	.venv/bin/python -m benchmarks.training --device cuda --json training-cuda.json
-	.venv/bin/python -m benchmarks.decoding --device cuda --json decoding-cuda.json
+	.venv/bin/python -m benchmarks.decoding --device cuda --rivals generate --scale 16 --json decoding-cuda.json

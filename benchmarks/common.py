@@ -36,7 +36,7 @@ class Finished:
     peak_bytes: int
 
 
-def run(*command, env=None):
+def run(*command, check=True):
     """Runs a command to its end. It starts from a small process, or its peak memory would include this one's."""
     measure = (
         "import resource, subprocess, sys; code = subprocess.call(sys.argv[1:]); "
@@ -45,11 +45,11 @@ def run(*command, env=None):
     with tempfile.TemporaryFile("w+", encoding="utf-8") as log:
         started = time.time()
         line = [sys.executable, "-S", "-c", measure, *map(str, command)]
-        code = subprocess.call(line, stdout=log, stderr=log, env=os.environ | (env or {}))
+        code = subprocess.call(line, stdout=log, stderr=log)
         seconds = time.time() - started
         log.seek(0)
         output, _, peak = log.read().rstrip().rpartition("\n")
-    if code:
+    if code and check:
         sys.exit(f"{' '.join(map(str, command))} failed:\n{output[-3000:]}")
     return Finished(output, started, seconds, int(peak) * (1 if sys.platform == "darwin" else 1024))
 

@@ -4,6 +4,7 @@ set -euo pipefail
 data=$(cd "$(dirname "$0")/data" && pwd)
 runs=${1:-runs/demo-$(date +%Y%m%d-%H%M%S)}
 heading() { printf '\n== %s\n' "$*"; }
+scores() { nmt evaluate --hypothesis "$1" --reference "$2" --metrics bleu,chrf,rouge1 | cut -c -18 | paste -s; }
 
 heading "Tokenizer"
 nmt tokenizer "$data"/mono.{en,de} --output "$runs/tokenizer" --vocab-size 1000
@@ -26,9 +27,9 @@ finetune() {
     paste "$test.$source" "$runs/$task.out" "$test.$target" |
         awk -F '\t' 'NR <= 2 { printf "\ninput      %s\noutput     %s\nreference  %s\n", $1, $2, $3 }'
     printf '\nHeld-out scores of the model:\n'
-    nmt evaluate --hypothesis "$runs/$task.out" --reference "$test.$target" | cut -c -14 | paste -s
+    scores "$runs/$task.out" "$test.$target"
     printf 'Of copying the input:\n'
-    nmt evaluate --hypothesis "$test.$source" --reference "$test.$target" | cut -c -14 | paste -s
+    scores "$test.$source" "$test.$target"
 }
 
 finetune translate en de de

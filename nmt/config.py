@@ -32,7 +32,7 @@ def _require_range(
 class TokenizerConfig:
     path: str | None = None  # a folder from `nmt tokenizer`; left out, one is built from the training text
     vocab_size: int | None = None  # of the tokenizer to build, tags included; default 8,000
-    algorithm: Literal["bpe", "unigram"] = "bpe"
+    algorithm: Literal["bpe", "unigram"] = "bpe"  # how subwords are learnt
     extra_tokens: list[str] = field(default_factory=list)  # such as <formal>: one id each, where they start a word
     character_coverage: float = 0.9995  # share of the text whose characters get ids; rarer ones are spelt in bytes
 
@@ -46,15 +46,15 @@ class ModelConfig:
     init: str | None = None  # a run, model or hub name to start from; it brings its shape and tokenizer
     architecture: Literal["mbart", "bart"] | None = None  # norm before (default) or after each block
     preset: Literal["tiny", "small", "base", "large"] | None = None  # default: tiny on a CPU, small on a GPU
-    d_model: int | None = None  # this and the next five override the preset
-    heads: int | None = None
-    ffn_dim: int | None = None
-    encoder_layers: int | None = None
-    decoder_layers: int | None = None
+    d_model: int | None = None  # the width; this and the next four override the preset
+    heads: int | None = None  # of each attention block
+    ffn_dim: int | None = None  # the width inside feed-forward blocks
+    encoder_layers: int | None = None  # the encoder's depth
+    decoder_layers: int | None = None  # the decoder's depth
     positions: int | None = None  # rows of the position table, the ceiling for data.max_length; default 1,024
     activation: Literal["gelu", "gelu_new", "relu", "silu"] | None = None  # default gelu
     scale_embedding: bool | None = None  # multiply token embeddings by the root of d_model; default false
-    dropout: float | None = None  # on embeddings and on each block's output; default: by how often the data repeats
+    dropout: float | None = None  # on embeddings and on each block's output; default 0.1
     attention_dropout: float = 0.0  # on attention weights
     activation_dropout: float = 0.0  # inside the feed-forward blocks
     freeze: list[str] = field(default_factory=list)  # parameters to leave untrained, such as encoder or *.fc1
@@ -76,9 +76,9 @@ class CorpusConfig:
     text: str | None = None  # monolingual text: a file, a glob of shards, or a table's field as in a.jsonl#text
     language: str | None = None  # of `text`; default: its extension
     source: str | None = None  # with `target`, two line-aligned texts
-    target: str | None = None
-    source_language: str | None = None  # default: the extensions
-    target_language: str | None = None
+    target: str | None = None  # what the model learns to write
+    source_language: str | None = None  # default: the extension or the field's name
+    target_language: str | None = None  # likewise
     task: Task | None = None  # a same-language pair of two files must state it
     noise: bool | None = None  # mask the source; default: only for `denoise`
     documents: bool = False  # join consecutive lines of `text` up to the length limit; a blank line ends a document
@@ -108,8 +108,8 @@ class CorpusConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class DataConfig:
-    train: list[CorpusConfig] = field(default_factory=list)
-    dev: list[CorpusConfig] = field(default_factory=list)
+    train: list[CorpusConfig] = field(default_factory=list)  # corpora to learn from
+    dev: list[CorpusConfig] = field(default_factory=list)  # corpora to validate on
     max_length: int | None = None  # subwords per side, special tokens included; default: what the data needs
     temperature: float | None = None  # corpora are sampled by size^(1/T); default 1, in pretraining 1.43
     cache: str | None = None  # folder for tokenized text; default $XDG_CACHE_HOME/nmt or ~/.cache/nmt
@@ -142,15 +142,16 @@ class TrainConfig:
     steps: int | None = None  # optimizer updates; the first budget to be spent ends the run
     epochs: float | None = None  # one is as many examples as all corpora hold; with no budget given, 20
     minutes: float | None = None  # wall time of the loop, validation and saving included
-    batch_tokens: int | None = None  # target tokens per update, over all processes; default 2,048 (GPU: 8,192)
+    batch_tokens: int | None = None  # target tokens per update, over all processes; default: by device, task and model
     batch_examples: int | None = None  # examples per update, in place of batch_tokens
     micro_batch_tokens: int | None = None  # per process, pass and side; affects memory only; default: what fits
     precision: Precision = "auto"  # auto: bf16 where the hardware has it, else fp16 on a GPU and fp32 on a CPU
+    compile: bool = False  # fuse the layers' element-wise work; on a CPU it gains too little to be the default
     recompute: bool = False  # activation checkpointing: far less memory for a third more arithmetic
-    optimizer: Literal["muon", "adamw"] | None = None  # default muon, which leaves embeddings and vectors to AdamW
-    lr: float | None = None  # peak learning rate; default: by optimizer and model width
+    optimizer: Literal["muon", "adamw"] | None = None  # default muon; adamw for imported models and LoRA
+    lr: float | None = None  # peak learning rate; default: by optimizer, width and origin of the model
     weight_decay: float = 0.1  # on the layers' matrices only
-    adam_epsilon: float = 1e-8
+    adam_epsilon: float = 1e-8  # added to the denominator of AdamW's step
     warmup_steps: int | None = None  # default: a tenth of the budget, at most 4,000 updates
     schedule: Literal["linear", "cosine", "inverse_sqrt", "wsd", "plateau", "constant"] | None = None  # default linear
     label_smoothing: float | None = None  # default 0.1, in pretraining 0
@@ -180,7 +181,7 @@ class TrainConfig:
 @dataclass(frozen=True, kw_only=True)
 class Config:
     output: str | None = None  # the run folder; default runs/pretrain or runs/finetune
-    seed: int = 1
+    seed: int = 1  # for the first weights, the order, the noise and dropout
     device: Device = "auto"  # auto: the GPU if there is one
     tokenizer: TokenizerConfig = field(default_factory=TokenizerConfig)
     model: ModelConfig = field(default_factory=ModelConfig)

@@ -15,7 +15,7 @@ from benchmarks.common import NMT, matrix_rate, options, report, run
 from benchmarks.training.workloads import WORKLOADS, prepare
 from nmt.devices import DTYPES
 
-RIVALS = ["tuned", "compiled", "trainer", "eole"]
+RIVALS = ["allocator", "compiled", "trainer", "eole"]
 
 
 def ours(folder):
@@ -59,6 +59,8 @@ def contest(folder, job, rivals, arguments):
         for kernel in kernels:
             enter(f"tuned, {kernel}", *theirs(*stock, kernel))
         kernels = [max(kernels, key=lambda kernel: best(f"tuned, {kernel}")["tokens/s"])]
+        if "allocator" in rivals and job["model"]["vocab_size"] <= 50_000:  # beyond that it hoards over 20 GB
+            enter("with nmt's allocator setting", *theirs(*stock, f"allocator-{kernels[0]}"))
         if "compiled" in rivals:
             enter("compiled", *theirs(*stock, f"compiled-{kernels[0]}"))
         if "trainer" in rivals:
@@ -72,7 +74,7 @@ def contest(folder, job, rivals, arguments):
 def main():
     parser = options(__doc__)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--rivals", nargs="+", choices=RIVALS, default=RIVALS, help="the tuned loop always runs")
+    parser.add_argument("--rivals", nargs="*", choices=RIVALS, default=RIVALS, help="the tuned loop always runs")
     parser.add_argument("--eole", metavar="PYTHON", help="of an environment with Eole, which is left out otherwise")
     parser.add_argument("--rounds", type=int, default=2)
     arguments = parser.parse_args()

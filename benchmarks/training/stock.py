@@ -1,7 +1,7 @@
 """The transformers contestants: python -m benchmarks.training.stock FOLDER KIND.
 
 Prints the time and the real target tokens of each update. The loops get batches that are noised, sorted and padded
-beforehand, and the same setting of the memory allocator as nmt, which speeds them up too.
+beforehand. KIND is `trainer`, or an attention kernel with `compiled-` or `allocator-` before it.
 """
 
 import json

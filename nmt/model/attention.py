@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from nmt.model.dropout import dropout
+from nmt.model.dropout import draw, dropout
 from nmt.model.packing import LENGTH_STEP, Grid, filled, length_groups, rounded
 from nmt.ragged import Ints
 
@@ -22,9 +22,6 @@ class Attention(nn.Module):
         self.heads, self.dropout = heads, dropout
         self.q_proj, self.k_proj, self.v_proj, self.out_proj = (nn.Linear(width, width) for _ in range(4))
         self.joined = nn.ModuleDict()  # for decoding, where the weights stand still and are joined once
-
-    def forward(self, x: Tensor, attend: "Attend") -> Tensor:
-        return self.out_proj(attend(self, x))
 
     def project(self, x: Tensor, parts: str) -> Tensor:
         """Several projections, such as "kv", in one product."""
@@ -90,7 +87,8 @@ def attend(
 ) -> Tensor:
     """On [*, *, length, head width], with dropout at `rate`. `causal` tells the kernels that `bias` is just that."""
     if queries.is_cpu and (rate or queries.shape[2] <= PLAIN_PRODUCTS_UP_TO):
-        return dropout(attention_weights(queries, keys, bias), rate) @ values
+        weights = attention_weights(queries, keys, bias)
+        return dropout(weights, rate, draw(weights, rate)) @ values
     mask = None if causal else bias.to(queries.dtype)
     return functional.scaled_dot_product_attention(queries, keys, values, mask, rate, is_causal=causal)
 

@@ -1,4 +1,4 @@
-"""Dropout that is quick on a CPU too."""
+"""Dropout that is quick on a CPU too, where torch draws a number for each element, slowly."""
 
 import numpy as np
 import torch
@@ -6,20 +6,19 @@ from torch import Tensor
 from torch.nn import functional
 
 
-def dropout(x: Tensor, rate: float) -> Tensor:
-    if not rate:
-        return x
-    return x * _keep(x, rate).mul_(1 / (1 - rate)) if x.is_cpu else functional.dropout(x, rate)
-
-
-def add_dropout(residual: Tensor, x: Tensor, rate: float) -> Tensor:
+def draw(x: Tensor, rate: float, width: int | None = None) -> Tensor | None:
+    """On a CPU, 16 random bits for each element of `x`, or of rows of another width: one 64-bit draw serves four."""
     if not (rate and x.is_cpu):
-        return residual + dropout(x, rate)
-    return torch.add(residual, x * _keep(x, rate), alpha=1 / (1 - rate))
+        return None
+    shape = torch.Size([*x.shape[:-1], width or x.shape[-1]])
+    bits = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw((shape.numel() + 3) // 4)
+    return torch.from_numpy(bits.view(np.int16)[: shape.numel()].reshape(shape))
 
 
-def _keep(x: Tensor, rate: float) -> Tensor:
-    """Ones and zeros. torch draws a number for each element, slowly; here one 64-bit draw serves four."""
-    bits = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw((x.numel() + 3) // 4)
-    draws = torch.from_numpy(bits.view(np.int16))[: x.numel()].view(x.shape)
-    return draws.ge_(min(round(rate * 2**16), 2**16 - 1) - 2**15).to(x.dtype)
+def dropout(x: Tensor, rate: float, draws: Tensor | None) -> Tensor:
+    """Uses up `draws`."""
+    if draws is None:
+        return functional.dropout(x, rate) if rate else x
+    threshold = min(round(rate * 2**16), 2**16 - 1) - 2**15
+    keep = draws.ge(threshold) if torch.compiler.is_compiling() else draws.ge_(threshold)  # each the faster there
+    return x * keep.to(x.dtype) * (1 / (1 - rate))

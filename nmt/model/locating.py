@@ -1,6 +1,8 @@
 """From what a user calls MODEL to a folder: a model's, a run's, or the download of one on the Hugging Face hub."""
 
 import re
+import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 from nmt.errors import ModelError, suggestion
@@ -30,13 +32,16 @@ def require_bart_family(folder: Path, name: object = None) -> None:
 
 def _download(name: str) -> Path:
     from huggingface_hub import hf_hub_download, snapshot_download
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
     small = ["*.json", "*.txt", "*.model"]
     try:
         folder = Path(hf_hub_download(name, CONFIG)).parent
         require_bart_family(folder, name)
         for pattern in PATTERNS:
-            snapshot_download(name, revision=folder.name, allow_patterns=[*small, pattern])
+            quiet = any(folder.glob(pattern)) or not sys.stderr.isatty()  # a bar only where there is a wait to watch
+            with disable_progress_bars() if quiet else nullcontext():
+                snapshot_download(name, revision=folder.name, allow_patterns=[*small, pattern])
             if any(folder.glob(pattern)):
                 break
     except ModelError:

@@ -50,15 +50,15 @@ class _BlockedCrossEntropy(torch.autograd.Function):
         real, gold = (labels != NO_LABEL)[:, None], labels.clamp(min=0)[:, None]
         weights, losses = real * weight, torch.empty(len(labels), 1, device=device)
         hidden_gradient, table_gradient = torch.empty_like(hidden), None
-        hidden, table, bias = hidden.to(dtype), table.to(dtype), bias.to(dtype)
+        hidden, table = hidden.to(dtype), table.to(dtype)
         size, tile = block_rows(vocab_size, width, device), max(TILE_LOGITS[device.type] // vocab_size, 8)
         space = hidden.new_empty(min(size, len(hidden)), vocab_size)
         for start in range(0, len(hidden), size):
             block = slice(start, start + size)
-            logits = torch.addmm(bias, hidden[block], table.T, out=space[: len(hidden) - start])
+            logits = torch.mm(hidden[block], table.T, out=space[: len(hidden) - start])
             for rows in (slice(first, first + tile) for first in range(0, len(logits), tile)):
                 losses[block][rows] = _logits_to_gradient(
-                    logits[rows], gold[block][rows], weights[block][rows], smoothing
+                    logits[rows], bias, gold[block][rows], weights[block][rows], smoothing
                 )
             hidden_gradient[block] = logits @ table
             if not ctx.needs_input_grad[1]:
@@ -76,9 +76,9 @@ class _BlockedCrossEntropy(torch.autograd.Function):
         return *gradients, None, None, None, None
 
 
-def _logits_to_gradient(logits: Tensor, gold: Tensor, weights: Tensor, smoothing: float) -> Tensor:
+def _logits_to_gradient(logits: Tensor, bias: Tensor, gold: Tensor, weights: Tensor, smoothing: float) -> Tensor:
     """Overwrites a tile of logits with their gradient, and returns its losses."""
-    exact = logits.float()
+    exact = logits.float().add_(bias)
     probabilities = exact.softmax(-1)
     right = probabilities.gather(1, gold)
     losses = -right.clamp(min=1e-37).log()

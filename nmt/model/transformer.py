@@ -7,6 +7,7 @@ where an AttentionPlan answers it, and decoding, where a cache does.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +16,8 @@ from torch.utils.checkpoint import checkpoint
 
 from nmt.model.attention import Attend, Attention
 from nmt.model.batch import Batch, Stream
-from nmt.model.dropout import add_dropout, dropout
+from nmt.model.dropout import draw, dropout
+from nmt.model.fusion import fusable
 from nmt.model.loss import cross_entropy, log_probabilities
 from nmt.model.shape import POSITION_OFFSET, Shape
 
@@ -43,6 +45,7 @@ class Layer(nn.Module):
         super().__init__()
         width, attention = shape.d_model, partial(Attention, shape.d_model, shape.heads, rates.attention_dropout)
         self.pre_norm, self.activation, self.rates = shape.pre_norm, ACTIVATIONS[shape.activation], rates
+        self.ffn_dim = shape.ffn_dim
         self.self_attn, self.self_attn_layer_norm = attention(), nn.LayerNorm(width)
         if decoder:
             self.encoder_attn, self.encoder_attn_layer_norm = attention(), nn.LayerNorm(width)
@@ -50,17 +53,34 @@ class Layer(nn.Module):
         self.final_layer_norm = nn.LayerNorm(width)
 
     def forward(self, x: Tensor, to_self: Attend, to_source: Attend | None = None) -> Tensor:
-        x = self._residual(x, self.self_attn_layer_norm, lambda x: self.self_attn(x, to_self))
-        if to_source:
-            x = self._residual(x, self.encoder_attn_layer_norm, lambda x: self.encoder_attn(x, to_source))
-        return self._residual(x, self.final_layer_norm, self._feed_forward)
+        rate, inner_rate = self.rates.dropout * self.training, self.rates.activation_dropout * self.training
+        blocks = [(self.self_attn, self.self_attn_layer_norm, to_self)]
+        blocks += [(self.encoder_attn, self.encoder_attn_layer_norm, to_source)] if to_source else []
+        for block, norm, attend in blocks:
+            mixed = attend(block, _normalized(x, norm) if self.pre_norm else x)
+            x = _residual(x, mixed, block.out_proj, None if self.pre_norm else norm, rate, draw(x, rate))
+        return _feed_forward(x, self, rate, draw(x, rate), inner_rate, draw(x, inner_rate, self.ffn_dim))
 
-    def _feed_forward(self, x: Tensor) -> Tensor:
-        return self.fc2(dropout(self.activation(self.fc1(x)), self.rates.activation_dropout * self.training))
 
-    def _residual(self, x: Tensor, norm: nn.LayerNorm, block: Callable[[Tensor], Tensor]) -> Tensor:
-        rate = self.rates.dropout * self.training
-        return add_dropout(x, block(norm(x)), rate) if self.pre_norm else norm(add_dropout(x, block(x), rate))
+@fusable
+def _normalized(x: Tensor, norm: nn.LayerNorm) -> Tensor:
+    device = x.device.type
+    return norm(x).to(torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else x.dtype)
+
+
+@fusable
+def _residual(x: Tensor, inner: Tensor, out: nn.Module, norm: nn.Module | None, rate: float, draws: Tensor | None) -> Tensor:
+    x = x + dropout(out(inner), rate, draws)
+    return norm(x) if norm else x
+
+
+@fusable
+def _feed_forward(
+    x: Tensor, layer: Layer, rate: float, draws: Tensor | None, inner_rate: float, inner_draws: Tensor | None
+) -> Tensor:
+    norm = layer.final_layer_norm
+    inner = dropout(layer.activation(layer.fc1(norm(x) if layer.pre_norm else x)), inner_rate, inner_draws)
+    return _residual(x, inner, layer.fc2, None if layer.pre_norm else norm, rate, draws)
 
 
 class Stack(nn.Module):
@@ -78,7 +98,8 @@ class Stack(nn.Module):
 
     def forward(self, embedded: Tensor, positions: Tensor, attends: Sequence[Attend]) -> Tensor:
         x = torch.add(self.embed_positions(positions + POSITION_OFFSET), embedded, alpha=self.embedding_scale)
-        x = dropout(self.layernorm_embedding(x), self.rates.dropout * self.training)
+        rate = self.rates.dropout * self.training
+        x = dropout(self.layernorm_embedding(x), rate, draw(x, rate))
         for layer in self.layers:
             recompute = self.recompute and self.training
             x = checkpoint(layer, x, *attends, use_reentrant=False) if recompute else layer(x, *attends)
@@ -88,6 +109,22 @@ class Stack(nn.Module):
 def _table(rows: int, width: int) -> nn.Embedding:
     """Left uninitialized: drawing values on the meta device would import the compiler, which takes seconds."""
     return nn.Embedding.from_pretrained(torch.empty(rows, width), freeze=False)
+
+
+class _TiedLookup(torch.autograd.Function):
+    """Looks up rows, and hands the table on to the output layer, to whose gradient those of the rows are added.
+
+    Left to itself, autograd would fill and copy whole tables for that.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:
+        ctx.ids = ids
+        return table.index_select(0, ids), table.view_as(table)
+
+    @staticmethod
+    def backward(ctx: Any, rows: Tensor, table: Tensor) -> tuple[Tensor, None]:
+        return table.index_add_(0, ctx.ids, rows), None
 
 
 class Transformer(nn.Module):
@@ -108,26 +145,24 @@ class Transformer(nn.Module):
 
     def forward(self, batch: Batch, smoothing: float = 0.0, weight: Tensor | float = 1.0) -> Tensor:
         """The batch's summed loss; see `cross_entropy` for `weight`."""
-        table, bias = self.shared.weight, self.final_logits_bias
-        return cross_entropy(self.hidden_states(batch), table, bias, batch.labels, smoothing, weight)
+        embedded, table = _TiedLookup.apply(self.shared.weight, torch.cat([batch.source.ids, batch.target.ids]))
+        hidden = self.hidden_states(batch, *embedded.tensor_split([len(batch.source.ids)]))
+        return cross_entropy(hidden, table, self.final_logits_bias, batch.labels, smoothing, weight)
 
     def log_probabilities(self, batch: Batch) -> Tensor:
         return log_probabilities(self.hidden_states(batch), self.shared.weight, self.final_logits_bias, batch.labels)
 
-    def encode(self, source: Stream) -> Tensor:
-        return self.encoder(self._embed(source.ids), source.positions, [partial(source.plan.attend, None)])
+    def encode(self, source: Stream, embedded: Tensor | None = None) -> Tensor:
+        embedded = self.shared(source.ids) if embedded is None else embedded
+        return self.encoder(embedded, source.positions, [partial(source.plan.attend, None)])
 
     def decode(self, ids: Tensor, positions: Tensor, to_self: Attend, to_source: Attend) -> Tensor:
-        return self.decoder(self._embed(ids), positions, [to_self, to_source])
+        return self.decoder(self.shared(ids), positions, [to_self, to_source])
 
-    def _embed(self, ids: Tensor) -> Tensor:
-        # Sparse gradients are added into the output layer's dense one, which saves filling two more tables with zeros.
-        return functional.embedding(ids, self.shared.weight, sparse=ids.is_cpu)
-
-    def hidden_states(self, batch: Batch) -> Tensor:
-        """The decoder's output for each token of the target stream."""
-        target, to_source = batch.target, partial(batch.cross.attend, self.encode(batch.source))
-        return self.decode(target.ids, target.positions, partial(target.plan.attend, None), to_source)
+    def hidden_states(self, batch: Batch, source: Tensor | None = None, target: Tensor | None = None) -> Tensor:
+        """The decoder's output for each token of the target stream. The sides' embeddings may be given."""
+        attends = [partial(batch.target.plan.attend, None), partial(batch.cross.attend, self.encode(batch.source, source))]
+        return self.decoder(self.shared(batch.target.ids) if target is None else target, batch.target.positions, attends)
 
     def logits(self, hidden: Tensor) -> Tensor:
         return self.output(hidden) if self.output else torch.addmm(self.final_logits_bias, hidden, self.shared.weight.T)

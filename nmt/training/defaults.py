@@ -69,13 +69,25 @@ def training_defaults(
     if imported:
         rate = RATE_IF_IMPORTED[str(train.optimizer)] * min(768 / shape.d_model, 1) ** 3
     train = with_defaults(train, lr=float(f"{RATE_FOR_LORA if config.model.lora_rank else rate:.2g}"))
-    train = _with_budget(train, corpora, config.data.max_length or 0, device)
+    if not train.batch_examples:
+        tokens = max(_batch_tokens(corpora, device, imported), longest_target(corpora, config.data.max_length or 0))
+        train = with_defaults(train, batch_tokens=tokens)
+    train = _with_budget(train, corpora)
     return replace(config, train=train, model=with_defaults(config.model, dropout=0.1))
 
 
-def _with_budget(train: TrainConfig, corpora: Sequence[Corpus], max_length: int, device: torch.device) -> TrainConfig:
-    if not train.batch_examples:
-        train = with_defaults(train, batch_tokens=max(BATCH_TOKENS[device.type], max_length))
+def _batch_tokens(corpora: Sequence[Corpus], device: torch.device, imported: bool) -> int:
+    """Fewer target tokens where sources are long, as in summaries, and for a model that only needs nudging."""
+    sources, targets = (sum(getattr(c.report, side) for c in corpora) for side in ("source_tokens", "target_tokens"))
+    return BATCH_TOKENS[device.type] >> (round(math.log2(max(sources / targets, 1))) + imported)
+
+
+def longest_target(corpora: Sequence[Corpus], max_length: int) -> int:
+    """What an update must have room for. Of a summary, only the source is long."""
+    return max(c.report.longest_target if c.direction.task == "summarize" else max_length for c in corpora)
+
+
+def _with_budget(train: TrainConfig, corpora: Sequence[Corpus]) -> TrainConfig:
     if not (train.steps or train.epochs or train.minutes):
         train = replace(train, epochs=EPOCHS)
     if train.minutes:

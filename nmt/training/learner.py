@@ -14,6 +14,7 @@ from nmt.config import TrainConfig
 from nmt.data.examples import Examples
 from nmt.devices import DTYPES
 from nmt.model.batch import Batch
+from nmt.model.fusion import fusing
 from nmt.model.transformer import Transformer
 from nmt.model.tuning import unmerged_weights
 from nmt.model.weights import read_tensors
@@ -30,6 +31,7 @@ def to_batch(examples: Examples, model: Transformer) -> Batch:
 class Learner:
     def __init__(self, model: Transformer, config: TrainConfig, cluster: Cluster) -> None:
         self.model, self._config, self._cluster = model, config, cluster
+        self.compiled = config.compile
         self._replica: torch.nn.Module = model
         model.encoder.recompute = model.decoder.recompute = config.recompute
         self._optimizers = create_optimizers(model, config, cluster)
@@ -61,9 +63,10 @@ class Learner:
 
         for optimizer in self._optimizers:
             self.scaler.unscale_(optimizer)
-        limit = self._config.clip_norm or math.inf
-        norm = float(torch.nn.utils.clip_grad_norm_(self.model.parameters(), limit, foreach=True))
-        if math.isfinite(norm):  # the same on all processes, as their gradients are
+        total = torch.nn.utils.get_total_norm([p.grad for p in self.model.parameters() if p.grad is not None], foreach=True)
+        if math.isfinite(norm := float(total)):  # the same on all processes, as their gradients are
+            if norm > self._config.clip_norm > 0:
+                torch.nn.utils.clip_grads_with_norm_(self.model.parameters(), self._config.clip_norm, total, foreach=True)
             for optimizer in self._optimizers:
                 for group in optimizer.param_groups:
                     group["lr"] = rate * group.get("rate", 1)
@@ -76,9 +79,10 @@ class Learner:
     def _backward(self, batch: Batch, weight: float) -> Tensor:
         device, dtype = self.model.device, DTYPES[self._config.precision]
         scaled = self.scaler.scale(torch.full((), weight, device=device))
-        with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
-            loss: Tensor = self._replica(batch, self._config.label_smoothing, scaled)
-        loss.backward()
+        with fusing(self.compiled):
+            with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
+                loss: Tensor = self._replica(batch, self._config.label_smoothing, scaled)
+            loss.backward()
         return loss.detach()
 
     def save_optimizers(self, path: Path) -> None:

@@ -162,8 +162,7 @@ def _check_length_limit(max_length: int, train: TrainConfig, shape: Shape, corpo
             f"data.max_length is {max_length:,}, but the model has only {shape.positions:,} positions. "
             "Lower it or, in a new model, raise model.positions."
         )
-    # An update's size counts target tokens, and of a summary only the source is long.
-    target = max(c.report.longest_target if c.direction.task == "summarize" else max_length for c in corpora)
+    target = defaults.longest_target(corpora, max_length)
     for name, needed in (("batch_tokens", target), ("micro_batch_tokens", max_length)):
         if (size := getattr(train, name)) and size < needed:
             raise ConfigError(

@@ -124,4 +124,9 @@ def _fits(learner: Learner, examples: Examples) -> bool:
     except torch.OutOfMemoryError:
         model.zero_grad()
         return False
+    except torch._dynamo.exc.BackendCompilerFailed as error:
+        log.warning(f"Going on uncompiled: {str(error).strip().splitlines()[0]}")
+        learner.compiled = False
+        model.zero_grad()
+        return _fits(learner, examples)
     return True

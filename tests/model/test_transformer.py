@@ -6,7 +6,7 @@ from transformers import AutoConfig, AutoModelForSeq2SeqLM
 
 from nmt.model import attention, loss
 from nmt.model.batch import Batch
-from nmt.model.dropout import add_dropout, dropout
+from nmt.model.dropout import draw, dropout
 from nmt.model.factory import create_model, load_weights, with_vocab_size
 from nmt.model.folder import stock_config
 from nmt.model.shape import Shape
@@ -94,11 +94,10 @@ def test_recomputing_activations_gives_the_same_gradients_under_dropout():
 def test_dropout_drops_its_share_afresh_and_keeps_the_mean(dtype):
     torch.manual_seed(0)
     ones = torch.ones(999, 101, dtype=dtype)
-    dropped = dropout(ones, 0.3)
+    dropped = dropout(ones, 0.3, draw(ones, 0.3))
     assert (dropped == 0).float().mean() == pytest.approx(0.3, abs=0.005)
     assert dropped.float().mean() == pytest.approx(1, abs=0.01)
-    assert not dropped.equal(dropout(ones, 0.3))
-    assert add_dropout(ones, ones, 0.3).float().mean() == pytest.approx(2, abs=0.01)
+    assert not dropped.equal(dropout(ones, 0.3, draw(ones, 0.3)))
 
 
 @pytest.mark.parametrize("kind", vars(Dropouts()))

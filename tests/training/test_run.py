@@ -1,6 +1,7 @@
 """Whole runs in one process."""
 
 import math
+import os
 import random
 import string
 from dataclasses import replace
@@ -34,6 +35,8 @@ from tests.helpers import (
     own_pair,
     pair,
     rows,
+    run,
+    config_file,
     sample_pair,
     settings,
     write_lines,
@@ -305,3 +308,20 @@ def test_the_fast_path_learns_what_the_plain_transformers_loop_does_on_the_same_
     ]
     assert [row["loss"] for row in rows(nmt.finetune(config))] == pytest.approx(theirs, abs=2e-3)
     assert theirs[-1] < theirs[0] - 1
+
+
+@pytest.mark.slow
+def test_a_compiled_run_learns_the_same_and_compiles_only_before_its_first_update(tmp_path, monkeypatch):
+    plain, update = nmt.finetune(settings(tmp_path / "plain", "train.steps=12")), Learner.update
+    monkeypatch.setattr(Learner, "update", torch.compiler.set_stance("fail_on_recompile")(update))
+    compiled = nmt.finetune(settings(tmp_path / "compiled", "train.steps=12", "train.compile=true"))
+    assert torch._dynamo.utils.counters["stats"]["unique_graphs"] >= 3
+    assert [row["loss"] for row in rows(compiled)] == pytest.approx([row["loss"] for row in rows(plain)], abs=1e-3)
+
+
+@pytest.mark.slow
+def test_without_a_compiler_the_run_goes_on_and_says_so(tmp_path):
+    bare = os.environ | {"CXX": str(tmp_path / "none"), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "inductor")}
+    result = run("finetune", config_file(settings(tmp_path / "run", "train.compile=true")), env=bare)
+    assert "Going on uncompiled" in result.stderr
+    assert len(rows(tmp_path / "run")) == 3

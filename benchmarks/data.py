@@ -1,0 +1,86 @@
+"""Preparing text of 1 and 10 million lines, starting again on it, and the speed of the stream of updates."""
+
+import itertools
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import sentencepiece
+import torch
+
+import nmt
+from benchmarks.common import NMT, options, report, run, seconds_of
+from nmt.cluster import Cluster
+from nmt.data.text import read_lines
+from nmt.model.factory import create_model
+from nmt.settings import load_config
+from nmt.training.feed import updates
+from nmt.training.plan import make_plan
+from nmt.training.schedule import Schedule
+
+TINY = ["model.d_model=32", "model.heads=2", "model.ffn_dim=32", "train.steps=1", "device=cpu"]
+
+
+def preparation(lines, count, tokenizer, scratch):
+    text = scratch / f"{count}.en"
+    with text.open("w", encoding="utf-8") as file:
+        file.writelines(f"{line} {number}\n" for number, line in zip(range(count), itertools.cycle(lines)))
+
+    def start(name):
+        settings = f"tokenizer.path={scratch / 'tokenizer'}", f"data.cache={scratch / 'cache'}"
+        return run(*NMT, "pretrain", "--text", text, "--output", scratch / f"{name}{count}", *settings, *TINY)
+
+    # SentencePiece alone, on lines already in memory, just before and just after our whole preparation.
+    pieces = sentencepiece.SentencePieceProcessor(model_proto=tokenizer.proto)
+    sample = list(itertools.islice(read_lines(text), 500_000))
+
+    def own_rate():
+        chunks = (sample[start : start + 25_000] for start in range(0, len(sample), 25_000))
+        return len(sample) / seconds_of(lambda: sum(len(pieces.encode(chunk)) for chunk in chunks))[0]
+
+    before, first = own_rate(), start("first")
+    rate, second = (before + own_rate()) / 2, start("second")
+    row = {"case": f"{count:,} lines", "first start, s": first.seconds, "second start, s": second.seconds}
+    row["peak MB"] = first.peak_bytes / 1e6
+    if count >= 10**6:
+        ours = count / (first.seconds - second.seconds)
+        row |= {"lines/s": ours, "of SentencePiece": f"{ours / rate:.0%}"}
+    text.unlink()
+    print(row, file=sys.stderr)
+    return row
+
+
+def stream(name, corpora, tokens, scratch):
+    """Drawing, noise, framing and packing, by the processor time of all threads."""
+    settings = {"tokenizer": {"path": str(scratch / "tokenizer")}, "data": {"train": corpora, "cache": str(scratch / "cache")}}
+    config = load_config(settings, overrides=[*TINY, f"train.batch_tokens={tokens}"])
+    plan = make_plan(config, "pretrain", torch.device("cpu"), None)
+    feed = updates(plan, Schedule(plan.config.train, 1), create_model(plan.info.shape), Cluster("cpu"), tokens)
+    next(feed)
+    started = time.process_time()
+    made = sum(update.tokens for update in itertools.islice(feed, 2**23 // tokens))
+    return {"case": f"{name}, {tokens:,} tokens an update", "tokens/s a core": made / (time.process_time() - started)}
+
+
+def main():
+    parser = options(__doc__)
+    parser.add_argument("--lines", type=int, nargs="+", default=[1000, 10**6, 10**7])
+    arguments = parser.parse_args()
+    captions, novels = (str(arguments.corpora / name) for name in ("multi30k_mono/train.en.gz", "novels/train.en.gz"))
+    torch.set_num_threads(1)
+    with tempfile.TemporaryDirectory() as temporary:
+        scratch = Path(temporary)
+        tokenizer = nmt.build_tokenizer([captions, novels], scratch / "tokenizer")
+        rows = [preparation(list(read_lines(captions)), count, tokenizer, scratch) for count in arguments.lines]
+        cases = {
+            "sentences": [{"text": captions}],
+            "documents": [{"text": novels, "documents": True}],
+            "200 corpora": [{"text": captions}] * 200,
+        }
+        rows += [stream(name, corpora, tokens, scratch) for name, corpora in cases.items() for tokens in (8192, 65536)]
+    report(rows, arguments)
+
+
+if __name__ == "__main__":
+    main()

@@ -25,13 +25,19 @@ def timings(model, sources, targets, tokenizer_text, folder, device):
     config = {"model": {"init": model}, "data": {"train": [corpus], "cache": str(folder / "cache")}, "device": device}
     pair, loaded = ["--source", files[0], "--target", files[1]], nmt.load(model, device=device)
     jobs = {
-        "tokenizer": (["tokenizer", *tokenizer_text, "--output", next(new)], lambda: nmt.build_tokenizer(tokenizer_text, next(new))),
+        "tokenizer": (
+            ["tokenizer", *tokenizer_text, "--output", next(new)],
+            lambda: nmt.build_tokenizer(tokenizer_text, next(new)),
+        ),
         "inspect": (["inspect", *pair, "--init", model], lambda: nmt.inspect(config)),
         "load": (None, lambda: nmt.load(model, device=device)),
         "generate": (["generate", model, "--input", files[0]], lambda: loaded.generate(sources)),
         "score": (["score", model, *pair], lambda: list(loaded.score(zip(sources, targets, strict=True)))),
         "embed": (None, lambda: loaded.embed(sources)),
-        "evaluate": (["evaluate", "--hypothesis", files[0], "--reference", files[1]], lambda: nmt.evaluate(sources, targets)),
+        "evaluate": (
+            ["evaluate", "--hypothesis", files[0], "--reference", files[1]],
+            lambda: nmt.evaluate(sources, targets),
+        ),
         "average": (["average", model, model, "--output", next(new)], lambda: nmt.average([model] * 2, next(new))),
         "adapt --trim": (
             ["adapt", model, "--trim", "--text", files[0], "--output", next(new)],
@@ -42,7 +48,17 @@ def timings(model, sources, targets, tokenizer_text, folder, device):
     for name, (line, call) in jobs.items():
         yield name, run(*NMT, *line).seconds if line else "", seconds_of(call)[0]
 
-    train = [*NMT, "finetune", *pair, "--init", model, "--output", folder / "run", f"device={device}", "train.batch_tokens=512"]
+    train = [
+        *NMT,
+        "finetune",
+        *pair,
+        "--init",
+        model,
+        "--output",
+        folder / "run",
+        f"device={device}",
+        "train.batch_tokens=512",
+    ]
     yield "start, one update, save", run(*train, "train.steps=1").seconds, ""
     yield "resume, one update, save", run(*train, "train.steps=2").seconds, ""
     yield "plot", run(*NMT, "plot", folder / "run", "--output", folder / "plot.png").seconds, ""

@@ -53,7 +53,10 @@ def preparation(lines, count, tokenizer, scratch):
 
 def stream(name, corpora, tokens, scratch):
     """Drawing, noise, framing and packing, by the processor time of all threads."""
-    settings = {"tokenizer": {"path": str(scratch / "tokenizer")}, "data": {"train": corpora, "cache": str(scratch / "cache")}}
+    settings = {
+        "tokenizer": {"path": str(scratch / "tokenizer")},
+        "data": {"train": corpora, "cache": str(scratch / "cache")},
+    }
     config = load_config(settings, overrides=[*TINY, f"train.batch_tokens={tokens}"])
     plan = make_plan(config, "pretrain", torch.device("cpu"), None)
     feed = updates(plan, Schedule(plan.config.train, 1), create_model(plan.info.shape), Cluster("cpu"), tokens)

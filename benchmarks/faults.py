@@ -22,7 +22,13 @@ SMALL = ["model.d_model=64", "model.ffn_dim=128", "model.encoder_layers=1", "mod
 
 
 def command(folder, steps, arguments):
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={arguments.processes}"]
+    launcher = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        f"--nproc-per-node={arguments.processes}",
+    ]
     files = (
         f"--{prefix}{side}={DATA}/translate.{split}.{code}"
         for prefix, split in (("", "train"), ("dev-", "dev"))

@@ -58,7 +58,8 @@ def keep_freed_memory() -> None:
 def free_memory(device: torch.device) -> int:
     """Bytes that this process may still take. Processes on one machine share its RAM."""
     if device.type == "cuda":
-        return torch.cuda.mem_get_info(device)[0]
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + cached
     return int(min([psutil.virtual_memory().available, *_cgroup_limits()])) // int(os.getenv("LOCAL_WORLD_SIZE", "1"))
 
 

@@ -39,7 +39,7 @@ def _read(source: Config | Mapping[str, Any] | str | os.PathLike[str]) -> DictCo
     if isinstance(source, Config):
         source = dataclasses.asdict(source)
     if isinstance(source, Mapping):
-        return OmegaConf.create(dict(source))
+        return OmegaConf.create(_plain(source))
     path = Path(source)
     if not path.is_file():
         raise ConfigError(f"The config file {path} does not exist. Give a YAML file, or settings as key=value.")
@@ -52,6 +52,15 @@ def _read(source: Config | Mapping[str, Any] | str | os.PathLike[str]) -> DictCo
     if not isinstance(loaded, DictConfig):
         raise ConfigError(f"{path} must hold settings as `name: value`, not a list.")
     return loaded
+
+
+def _plain(value: Any) -> Any:
+    """Paths, and results that stand for one, become strings."""
+    if isinstance(value, Mapping):
+        return {name: _plain(part) for name, part in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def _explain(error: OmegaConfBaseException) -> str:

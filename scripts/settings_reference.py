@@ -22,7 +22,9 @@ SECTIONS: dict[str, Any] = {
 
 
 def choices(kind: Any) -> list[str]:
-    return list(get_args(kind)) if get_origin(kind) is Literal else [c for part in get_args(kind) for c in choices(part)]
+    return (
+        list(get_args(kind)) if get_origin(kind) is Literal else [c for part in get_args(kind) for c in choices(part)]
+    )
 
 
 def rows(section: Any) -> Iterator[str]:
@@ -36,7 +38,11 @@ def rows(section: Any) -> Iterator[str]:
 
 
 def page() -> str:
-    lines = ["# Settings", "", "Generated from `nmt/config.py` by `make docs`. A blank default is chosen for the run, or unset."]
+    lines = [
+        "# Settings",
+        "",
+        "Generated from `nmt/config.py` by `make docs`. A blank default is chosen for the run, or unset.",
+    ]
     for title, section in SECTIONS.items():
         lines += ["", f"## {title}", "", "| Setting | Default | Meaning |", "|---|---|---|", *rows(section)]
     stored = ", ".join(f"`{name}`" for name in SEARCH_KEYS)

@@ -42,7 +42,11 @@ def stock_model(vocab_size, architecture="mbart", **options):
 def yanmtt_tokenizer(folder, kind):
     """Returns what YANMTT makes of a line, and the ids of the special tokens."""
     folder.mkdir(exist_ok=True)
-    added = ["<s>", "</s>", "<2en>", "<2de>"] if kind == "albert" else ["<2en>", "<2de>", "[MASK]", "[CLS]", "[SEP]"]
+    added = (
+        ["<s>", "</s>", "<formal>", "<2en>", "<2de>"]
+        if kind == "albert"
+        else ["<formal>", "<2en>", "<2de>", "[MASK]", "[CLS]", "[SEP]"]
+    )
     controls = {"control_symbols": ["[CLS]", "[SEP]", "[MASK]"]} if kind == "albert" else {}
     model = pieces("unigram" if kind == "albert" else "bpe", pad_id=0, unk_id=1, bos_id=-1, eos_id=-1, **controls)
     if kind == "albert":
@@ -66,7 +70,7 @@ def save_family(folder, family):
         encode, ids = yanmtt_tokenizer(folder, "albert")
         model = stock_model(max(ids.values()) + 1, pad_token_id=0, eos_token_id=ids["</s>"], forced_eos_token_id=None)
         model.config.save_pretrained(folder)
-        torch.save(model.state_dict(), folder / "pytorch_model.bin")
+        torch.save(model.state_dict() | {"encoder.version": torch.ones(1)}, folder / "pytorch_model.bin")
         return model, lambda line: [*encode(line), ids["</s>"], ids["<2en>"]], {"decoder_start_token_id": ids["<2de>"]}
     if family == "bart":
         trained = tokenizers.ByteLevelBPETokenizer()

@@ -45,18 +45,36 @@ CASES = {
 def commands(name, precision, device, folder, job, files):
     """A loaded decoder, and the command line that does the same."""
     if name != "nmt":
-        line = [sys.executable, "-m", "benchmarks.decoding.rivals", name, precision, device, folder, json.dumps(job), *files]
+        line = [
+            sys.executable,
+            "-m",
+            "benchmarks.decoding.rivals",
+            name,
+            precision,
+            device,
+            folder,
+            json.dumps(job),
+            *files,
+        ]
         return RIVALS[name](folder, precision, device, job), line
     search = {"beam": 4, "no_repeat_ngram": 0, "max_length": job["max_length"]}
     flags = [f"--{option.replace('_', '-')}={value}" for option, value in search.items()]
     line = [*NMT, "generate", folder, "--input", files[0], "--output", files[1], "--early-stopping=true", *flags]
     model = nmt.load(folder, device=device, precision=precision)
-    return lambda lines: model.generate(lines, early_stopping=True, **search), [*line, "--precision", precision, "--device", device]
+    return lambda lines: model.generate(lines, early_stopping=True, **search), [
+        *line,
+        "--precision",
+        precision,
+        "--device",
+        device,
+    ]
 
 
 def measure(case, folder, converted, arguments, scratch):
     count = case.lines * (arguments.scale if case.lines > 1 else 1)
-    lines, references = (list(itertools.islice(read_lines(arguments.corpora / f), count)) for f in (case.source, case.reference))
+    lines, references = (
+        list(itertools.islice(read_lines(arguments.corpora / f), count)) for f in (case.source, case.reference)
+    )
     files = scratch / "input.txt", scratch / "output.txt"
     files[0].write_text("".join(f"{line}\n" for line in lines), "utf-8")
     info = nmt.load(folder).info
@@ -65,7 +83,9 @@ def measure(case, folder, converted, arguments, scratch):
     for name, precision in CONTESTANTS:
         if name not in ("nmt", *arguments.rivals):
             continue
-        decode, line = commands(name, precision, arguments.device, converted if name == "CTranslate2" else folder, job, files)
+        decode, line = commands(
+            name, precision, arguments.device, converted if name == "CTranslate2" else folder, job, files
+        )
         decode(lines[:1])
         seconds, outputs = min(seconds_of(lambda decode=decode: decode(lines)) for _ in range(5 if count == 1 else 1))
         row = {"contestant": f"{name} {precision}", "API, ms": 1000 * seconds}
@@ -87,14 +107,22 @@ def main():
     with tempfile.TemporaryDirectory() as temporary:
         scratch = Path(temporary)
         if not arguments.small:
-            pairs = {side: str(arguments.corpora / f"multi30k/train.{code}.gz") for side, code in (("source", "en"), ("target", "de"))}
-            arguments.small = nmt.finetune({"output": str(scratch / "run"), "data": {"train": [pairs]}}, ["train.minutes=3", "model.preset=tiny"])
+            pairs = {
+                side: str(arguments.corpora / f"multi30k/train.{code}.gz")
+                for side, code in (("source", "en"), ("target", "de"))
+            }
+            arguments.small = nmt.finetune(
+                {"output": str(scratch / "run"), "data": {"train": [pairs]}}, ["train.minutes=3", "model.preset=tiny"]
+            )
         folders = {"small": find_model(arguments.small), "base": find_model("facebook/bart-base")}
         for name in arguments.cases:
             case = CASES[name]
             if "CTranslate2" in arguments.rivals and not (scratch / case.model).exists():
                 nmt.to_ctranslate2(folders[case.model], scratch / case.model)
-            rows += [{"case": name} | row for row in measure(case, folders[case.model], scratch / case.model, arguments, scratch)]
+            rows += [
+                {"case": name} | row
+                for row in measure(case, folders[case.model], scratch / case.model, arguments, scratch)
+            ]
     report(rows, arguments)
 
 

@@ -63,7 +63,10 @@ def main(folder):
         "share_vocab": True,
         "src_vocab_size": sizes["vocab_size"],
     }
-    train(TrainConfig(data=data, model=model, training=training, seed=1, **vocabulary), 0 if job["device"] == "cuda" else -1)
+    train(
+        TrainConfig(data=data, model=model, training=training, seed=1, **vocabulary),
+        0 if job["device"] == "cuda" else -1,
+    )
     gpu_bytes = torch.cuda.max_memory_allocated() if job["device"] == "cuda" else 0
     print(json.dumps({"updates": rows, "gpu_bytes": gpu_bytes}))
 

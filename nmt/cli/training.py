@@ -21,6 +21,8 @@ Settings = Annotated[
     Argument(metavar="[CONFIG] [KEY=VALUE]...", help="A YAML file, then single settings such as train.steps=1000."),
 ]
 Init = Annotated[str | None, Option(metavar="MODEL", help="Start from this run, model or hub name.")]
+Documents = Annotated[bool, Option("--documents", help="Join lines of text, up to each blank one.")]
+TaskOption = Annotated[Task | None, Option(help="Needed when both sides are in one language.")]
 Output = Annotated[str | None, Option(metavar="DIR", help="The run folder. The same command resumes it.")]
 
 
@@ -49,7 +51,7 @@ def pretrain(
     text: Annotated[list[str] | None, Option(metavar="FILE", help="Monolingual text; may be repeated.")] = None,
     dev_text: Annotated[list[str] | None, Option(metavar="FILE", help="Text to validate on; may be repeated.")] = None,
     language: Annotated[str | None, Option(metavar="CODE", help="Of all the text. Default: the extensions.")] = None,
-    documents: Annotated[bool, Option("--documents", help="Join lines, up to each blank one.")] = False,
+    documents: Documents = False,
     init: Init = None,
     output: Output = None,
 ) -> None:
@@ -70,7 +72,7 @@ def finetune(
     dev_target: Annotated[list[str] | None, Option(metavar="FILE", help="Their references.")] = None,
     source_language: From = None,
     target_language: To = None,
-    task: Annotated[Task | None, Option(help="Needed when both sides are in one language.")] = None,
+    task: TaskOption = None,
     both_directions: Annotated[bool, Option("--both-directions", help="Also train target to source.")] = False,
     init: Init = None,
     output: Output = None,
@@ -91,13 +93,20 @@ def inspect(
     text: Annotated[list[str] | None, Option(metavar="FILE", help="As for pretrain, in place of CONFIG.")] = None,
     source: Annotated[list[str] | None, Option(metavar="FILE", help="As for finetune, in place of CONFIG.")] = None,
     target: Annotated[list[str] | None, Option(metavar="FILE", help="As for finetune.")] = None,
+    language: Annotated[str | None, Option(metavar="CODE", help="Of --text.")] = None,
+    documents: Documents = False,
+    source_language: From = None,
+    target_language: To = None,
+    task: TaskOption = None,
     init: Init = None,
 ) -> None:
     """Show a run's corpora, its memory needs and examples as the model will see them.
 
     Example: nmt inspect configs/translate.yaml
     """
-    train = [*({"text": file} for file in text or []), *_pairs("--", source or [], target or [])]
+    texts = [_given({"text": file, "language": language, "documents": documents}) for file in text or []]
+    described = _given({"source_language": source_language, "target_language": target_language, "task": task})
+    train = [*texts, *(pair | described for pair in _pairs("--", source or [], target or []))]
     config = _config(settings, init, None, train, [], {})
     shown = nmt.inspect(config, examples=examples)
     if sys.stdout.isatty():

@@ -20,9 +20,10 @@ def _separated(path: Path, field: str, usual: str) -> Iterator[Value]:
     lines = file_lines(path)
     head = list(itertools.islice(lines, _HEAD))
     separator, header_line, column = (_by_number if field.isdecimal() else _by_name)(path, head, field, usual)
-    width = None
+    width, blanks = None, 0
     for number, row in _rows(path, itertools.chain(head, lines), separator, usual, skip=max(header_line - 1, 0)):
         if all(map(is_blank, row)):
+            blanks += 1
             continue
         width = width or max(len(row), column + 1)
         if len(row) < width or not all(map(is_blank, row[width:])):
@@ -32,7 +33,9 @@ def _separated(path: Path, field: str, usual: str) -> Iterator[Value]:
                 "without a header. Mend the line, or save the table as CSV with quotes or as JSON Lines."
             )
         if number > header_line:
-            yield row[column]
+            # In a single column a blank row is a blank value, and skipping it would shift the rows after it.
+            yield from [""] * (blanks * (width == 1)) + [row[column]]
+        blanks = 0
 
 
 def _rows(

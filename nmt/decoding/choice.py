@@ -27,7 +27,7 @@ def sampled_tokens(scores: Tensor, config: SearchConfig, keys: Keys, length: int
     ids, tempered = None, scores / config.temperature
     if config.top_k or config.top_p < 1:
         tempered, ids = best_tokens(tempered, config.top_k or scores.shape[-1])
-    probabilities = tempered.softmax(-1)
+    probabilities = tempered.softmax(-1).nan_to_num_()  # the constraints may ban every token
     if config.top_p < 1:
         probabilities *= probabilities.cumsum(-1) - probabilities < config.top_p
     cumulative = probabilities.cumsum(-1)

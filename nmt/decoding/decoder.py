@@ -13,6 +13,7 @@ from nmt.data.randomness import derive
 from nmt.data.report import Incidents
 from nmt.decoding.cache import bytes_per_input
 from nmt.decoding.search import Hypothesis, search
+from nmt.devices import free_memory
 from nmt.model.folder import ModelInfo
 from nmt.model.transformer import Transformer
 from nmt.ragged import Ragged, starts_of
@@ -23,10 +24,11 @@ Item = TypeVar("Item")
 
 WINDOW, WINDOW_CHARACTERS = 2048, 2**23  # read ahead and sorted by length
 INPUT_CUT, OUTPUT_CUT = "cut to the length limit before decoding", "with output stopped by the length limit"
+NO_OUTPUT = "left blank because the constraints banned every subword"
 # Limits on a batch whose size is not given.
 _BATCH_ROWS = {"cpu": 256, "cuda": 2048}  # inputs times beams
 _BATCH_SOURCE_TOKENS = {"cpu": 8192, "cuda": 65536}
-_BATCH_BYTES = 2**32  # if every output ran to the length limit
+_CPU_BYTES = 2**32  # if every output ran to the length limit; a GPU gives half of what it has free
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,7 @@ class Decoder:
         found = self._search(cut(encoded, room), numbers)
         incidents.note(INPUT_CUT, numbers[encoded.lengths > room])
         incidents.note(OUTPUT_CUT, [number for number in numbers if found[number][0].cut])
+        incidents.note(NO_OUTPUT, [number for number in numbers if not found[number][0].ids])
         texts = iter(tokenizer.decode(hypothesis.ids for best in found.values() for hypothesis in best))
         outputs = {n: [Output(re.sub(r"[\r\n]", " ", next(texts)), h.score) for h in best] for n, best in found.items()}
         return {number: outputs.get(number, [Output("", 0.0)]) for number in lines}
@@ -94,5 +97,5 @@ class Decoder:
     def _fitting(self, length: int) -> int:
         beams, table = self.config.n_best if self.config.sample else self.config.beam, self.transformer.shared.weight
         each = bytes_per_input(self.info.shape, beams, self.config.max_length, length, table.element_size())
-        device = table.device.type
-        return max(min(_BATCH_BYTES // each, _BATCH_ROWS[device] // beams, _BATCH_SOURCE_TOKENS[device] // length), 1)
+        device, budget = table.device.type, _CPU_BYTES if table.is_cpu else free_memory(table.device) // 2
+        return max(min(budget // each, _BATCH_ROWS[device] // beams, _BATCH_SOURCE_TOKENS[device] // length), 1)

@@ -169,7 +169,7 @@ class Model:
         for window in self.cluster.from_main(windows(items, WINDOW * self.cluster.size)):
             yield from divided(window, work, self.cluster, incidents)
         for incident in incidents:
-            log.warning(f"{incident}.{remedy}")
+            log.warning(f"{incident}.{remedy * ('length limit' in incident)}")
 
 
 def divided(

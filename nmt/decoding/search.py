@@ -10,6 +10,7 @@ from nmt.data.randomness import Keys
 from nmt.decoding.cache import DecoderCache
 from nmt.decoding.choice import best_tokens, sampled_tokens
 from nmt.decoding.constraints import Constraints
+from nmt.errors import ModelError
 from nmt.model.transformer import Transformer
 from nmt.ragged import Ragged
 from nmt.tokenizer.layout import Layout
@@ -52,6 +53,8 @@ class _Search:
     def run(self) -> list[list[Hypothesis]]:
         for length in range(1, self.config.max_length):
             scores, ids = self.continuations(length)
+            if scores.isnan().any():
+                raise ModelError("The model's scores are not numbers. If the precision is fp16, try bf16 or fp32.")
             (self.branch if self.branching else self.extend)(scores, ids, length)
             live = self.scores.isfinite().any(1).nonzero()[:, 0]
             if not len(live):

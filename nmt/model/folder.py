@@ -1,6 +1,6 @@
 """A saved model: a stock transformers folder, with nmt.json beside the weights if nmt wrote it."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from nmt.model.transformer import ACTIVATIONS, Dropouts
 from nmt.model.weights import Weights, save_weights
 from nmt.tokenizer.foreign import load_foreign_tokenizer
 from nmt.tokenizer.languages import UNNAMED, Direction
+from nmt.tokenizer.layout import as_tuned_in_yanmtt
 from nmt.tokenizer.storage import MANIFEST, load_tokenizer, save_tokenizer
 from nmt.tokenizer.wrapper import Tokenizer
 
@@ -32,6 +33,11 @@ _SHAPE_KEYS = {
     "activation": "activation_function",
 }
 _MIRRORED = {"decoder_attention_heads": "heads", "decoder_ffn_dim": "ffn_dim"}
+_YANMTT_SWITCHES = [
+    *("no_scale_attention_embedding", "postnorm_encoder", "postnorm_decoder", "alibi_encoding", "rope_encoding"),
+    *("unidirectional_encoder", "multi_source"),
+]
+_MAX_PADDING_ROWS = 1024
 SEARCH_KEYS = {
     "beam": "num_beams",
     "max_length": "max_length",
@@ -72,7 +78,7 @@ def read_info(folder: Path) -> ModelInfo:
         shape = read_shape(config, folder)
         rates = Dropouts(**{name: config[name] for name in vars(Dropouts()) if name in config})
         if not (folder / MANIFEST).is_file():
-            tokenizer = load_foreign_tokenizer(folder, shape.architecture)
+            tokenizer = _foreign_tokenizer(folder, config, shape)
             generation = read_json(folder / GENERATION) if (folder / GENERATION).exists() else config
             return ModelInfo(shape, tokenizer, [], shape.positions, _search(generation, shape, tokenizer), rates, True)
         tokenizer, manifest = load_tokenizer(folder), read_versioned(folder / MANIFEST)
@@ -86,16 +92,30 @@ def read_info(folder: Path) -> ModelInfo:
     return info
 
 
+def _foreign_tokenizer(folder: Path, config: dict[str, Any], shape: Shape) -> Tokenizer:
+    tokenizer = load_foreign_tokenizer(folder, shape.architecture)
+    # Some summarizers have no row for a last `<mask>`, and some tables are padded to a round size.
+    needed = len(tokenizer) - (tokenizer.mask == len(tokenizer) - 1)
+    if not needed <= shape.vocab_size <= needed + _MAX_PADDING_ROWS:
+        raise ModelError(
+            f"{folder} has {shape.vocab_size:,} embeddings but a tokenizer of {len(tokenizer):,} ids, so they do not "
+            "belong together. Restore the model's own tokenizer, and add languages with `nmt adapt`."
+        )
+    saved_by_yanmtt = "no_scale_attention_embedding" in config
+    return replace(tokenizer, family=as_tuned_in_yanmtt(tokenizer.family)) if saved_by_yanmtt else tokenizer
+
+
 def read_shape(config: dict[str, Any], folder: Path) -> Shape:
     config = {"scale_embedding": False, "activation_function": "gelu", **config}
     shape = Shape(**{ours: config[theirs] for ours, theirs in _SHAPE_KEYS.items()})
     unusual = [key for key, name in _MIRRORED.items() if config[key] != getattr(shape, name)]
     unusual += ["activation_function"] * (shape.activation not in ACTIVATIONS)
     unusual += ["tie_word_embeddings"] * (not config.get("tie_word_embeddings", True))
+    unusual += [key for key in _YANMTT_SWITCHES if config.get(key) in (True, [True])]
     if unusual:
         raise ModelError(
-            f"{folder} has {unusual[0]}: {config[unusual[0]]}. nmt needs tied embeddings, one of the activations "
-            f"{', '.join(ACTIVATIONS)}, and the same heads and feed-forward width in encoder and decoder."
+            f"{folder} has {unusual[0]}: {config[unusual[0]]}. nmt needs stock layers, tied embeddings, one of the "
+            f"activations {', '.join(ACTIVATIONS)}, and the same heads and feed-forward width in encoder and decoder."
         )
     return shape
 
@@ -114,32 +134,30 @@ def _search(generation: dict[str, Any], shape: Shape, tokenizer: Tokenizer) -> S
 
 
 def save_model(folder: Path, weights: Weights, info: ModelInfo) -> None:
-    tokenizer, search, (source, target) = info.tokenizer, info.search, info.first_languages
-    start, *forced = tokenizer.layout(source, target).before_target.tolist()
-    ids = {
-        f"{role}_token_id": tokenizer.controls[name]
-        for role, name in (("bos", "<s>"), ("eos", "</s>"), ("pad", "<pad>"))
-    }
-    ids["decoder_start_token_id"] = start
+    generation = generation_config(info)
+    ids = {name: value for name, value in generation.items() if name.endswith("token_id") and "forced" not in name}
     write_json(folder / CONFIG, stock_config(info.shape) | asdict(info.rates) | ids)
+    write_json(folder / GENERATION, generation)
+    ours = {"directions": list(map(asdict, info.directions)), "max_length": info.max_length, "imported": info.imported}
+    save_tokenizer(info.tokenizer, folder, *info.first_languages, info.max_length, ours)
+    save_weights(weights, folder)
 
-    generation = {theirs: getattr(search, ours) for ours, theirs in SEARCH_KEYS.items()} | ids
+
+def generation_config(info: ModelInfo) -> dict[str, Any]:
+    search, controls = info.search, info.tokenizer.controls
+    start, *forced = info.tokenizer.layout(*info.first_languages).before_target.tolist()
+    generation = {theirs: getattr(search, ours) for ours, theirs in SEARCH_KEYS.items()}
     if search.beam == 1:  # transformers objects to settings that greedy search has no use for
         del generation["early_stopping"], generation["length_penalty"]
-    generation |= {"forced_bos_token_id": forced[0]} if forced and search.force_bos else {}
-    generation |= {"forced_eos_token_id": ids["eos_token_id"]} if search.force_eos else {}
-    write_json(folder / GENERATION, generation)
-
-    directions = [asdict(direction) for direction in info.directions]
-    save_tokenizer(
-        tokenizer,
-        folder,
-        source,
-        target,
-        info.max_length,
-        {"directions": directions, "max_length": info.max_length, "imported": info.imported},
-    )
-    save_weights(weights, folder)
+    return {
+        **generation,
+        "bos_token_id": controls["<s>"],
+        "eos_token_id": controls["</s>"],
+        "pad_token_id": controls["<pad>"],
+        "decoder_start_token_id": start,
+        **({"forced_bos_token_id": forced[0]} if forced and search.force_bos else {}),
+        **({"forced_eos_token_id": controls["</s>"]} if search.force_eos else {}),
+    }
 
 
 def stock_config(shape: Shape) -> dict[str, Any]:

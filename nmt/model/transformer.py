@@ -69,7 +69,9 @@ def _normalized(x: Tensor, norm: nn.LayerNorm) -> Tensor:
 
 
 @fusable
-def _residual(x: Tensor, inner: Tensor, out: nn.Module, norm: nn.Module | None, rate: float, draws: Tensor | None) -> Tensor:
+def _residual(
+    x: Tensor, inner: Tensor, out: nn.Module, norm: nn.Module | None, rate: float, draws: Tensor | None
+) -> Tensor:
     x = x + dropout(out(inner), rate, draws)
     return norm(x) if norm else x
 
@@ -161,8 +163,13 @@ class Transformer(nn.Module):
 
     def hidden_states(self, batch: Batch, source: Tensor | None = None, target: Tensor | None = None) -> Tensor:
         """The decoder's output for each token of the target stream. The sides' embeddings may be given."""
-        attends = [partial(batch.target.plan.attend, None), partial(batch.cross.attend, self.encode(batch.source, source))]
-        return self.decoder(self.shared(batch.target.ids) if target is None else target, batch.target.positions, attends)
+        attends = [
+            partial(batch.target.plan.attend, None),
+            partial(batch.cross.attend, self.encode(batch.source, source)),
+        ]
+        return self.decoder(
+            self.shared(batch.target.ids) if target is None else target, batch.target.positions, attends
+        )
 
     def logits(self, hidden: Tensor) -> Tensor:
         return self.output(hidden) if self.output else torch.addmm(self.final_logits_bias, hidden, self.shared.weight.T)

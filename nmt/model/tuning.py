@@ -8,6 +8,7 @@ import torch
 
 from nmt.config import ModelConfig
 from nmt.errors import ConfigError, needs_extra, suggestion
+from nmt.model.shape import Shape
 from nmt.model.transformer import Transformer
 from nmt.model.weights import Weights
 
@@ -29,6 +30,15 @@ def choose_trainable(model: Transformer, config: ModelConfig) -> None:
         parameter.requires_grad_(name not in frozen)
     if not any(parameter.requires_grad for parameter in model.parameters()):
         raise ConfigError("model.freeze leaves nothing to train. Narrow it, or add exceptions in model.unfreeze.")
+
+
+def trainable_parameters(shape: Shape, config: ModelConfig) -> int:
+    """Known without allocating anything."""
+    if not (config.freeze or config.lora_rank):
+        return shape.parameters
+    with torch.device("meta"):
+        choose_trainable(model := Transformer(shape), config)
+    return sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
 
 
 def _matching(names: Sequence[str] | dict[str, Any], patterns: Sequence[str], setting: str) -> set[str]:

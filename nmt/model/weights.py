@@ -45,6 +45,7 @@ def read_weights(folder: Path) -> Weights:
 def own_names(saved: Mapping[str, Tensor], origin: Path) -> Weights:
     """Checkpoints differ in their prefix, in which copies of the tied table they hold, and in having the zero bias."""
     weights = {re.sub(r"^(module\.)?(model\.)?", "", name): tensor for name, tensor in saved.items()}
+    weights = {name: tensor for name, tensor in weights.items() if not name.endswith("coder.version")}  # from fairseq
     for name in filter(weights.__contains__, _TIED):
         if not weights.setdefault(TABLE, weights[name]).equal(weights.pop(name)):
             raise ModelError(f"In {origin}, {name} differs from the embeddings. nmt supports only tied embeddings.")

@@ -84,5 +84,8 @@ def adopt(backend: tokenizers.Tokenizer, family: Family, folder: Path) -> Tokeni
         )
     add_controls(backend, [*ROLES.values(), mask, *(tag[0] for tag in tags)])
     if isinstance(backend.model, tokenizers.models.Unigram):
-        backend = PieceTable(backend).backend()
+        table = PieceTable(backend)
+        if family == NATIVE:  # YANMTT's extra tokens are markers that users write in their text
+            table.make_ordinary(table.added - {*ROLES.values(), mask, "[CLS]", "[SEP]", *(tag[0] for tag in tags)})
+        backend = table.backend()
     return Tokenizer(backend, family, [tag[1] for tag in tags], mask)

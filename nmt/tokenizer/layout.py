@@ -1,7 +1,7 @@
 """Where the special tokens go. One layout, stored with the model, serves training and decoding."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
@@ -28,6 +28,11 @@ NATIVE = Family("X </s> S", "L Y </s>", "<2{}>")  # models built here, YANMTT's 
 BART = Family("<s> X </s>", "</s> <s> Y </s>")
 MBART_25 = Family("X </s> S", "L Y </s> L", "{}", "MBartTokenizer")
 MBART_50 = Family("S X </s>", "</s> L Y </s>", "{}", "MBart50Tokenizer")
+
+
+def as_tuned_in_yanmtt(family: Family) -> Family:
+    """YANMTT trains the decoder of every official model on one start token and the text."""
+    return replace(family, target="L Y </s>" if family.tag else "<s> Y </s>")
 
 
 @dataclass(frozen=True)

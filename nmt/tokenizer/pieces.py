@@ -39,6 +39,11 @@ class PieceTable:
         elif len(parts) == 2:
             self.merges.append((parts[0], parts[1]))
 
+    def make_ordinary(self, tokens: set[str]) -> None:
+        """These added tokens will match in text and stay in outputs."""
+        for token in self._spec["added_tokens"]:
+            token["special"] &= token["content"] not in tokens
+
     def keep(self, wanted: set[str]) -> list[int]:
         """Drops all pieces but these, those that they are merged from, and added tokens. Returns the old ids kept."""
         kept, grown = wanted | self.added, True

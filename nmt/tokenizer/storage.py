@@ -10,7 +10,7 @@ import tokenizers
 
 from nmt.errors import ModelError
 from nmt.files import read_versioned, write_json, write_versioned
-from nmt.tokenizer.layout import Family
+from nmt.tokenizer.layout import MBART_50, NATIVE, Family
 from nmt.tokenizer.wrapper import Tokenizer
 
 MANIFEST, BACKEND, PROTO = "nmt.json", "tokenizer.json", "sentencepiece.model"
@@ -32,21 +32,29 @@ def save_tokenizer(
         single=[*before, "$A", *after], special_tokens=[(name, tokenizer.controls[name]) for name in before + after]
     )
     (folder / BACKEND).write_text(tokenizer.backend.to_str(), encoding="utf-8")
+    # mBART-50's class fails on a source language that it was not born with; the generic one follows the template.
+    with_codes = family.tag == "{}" and (family.stock_class != MBART_50.stock_class or source in _mbart_50_codes())
     config = {
-        "tokenizer_class": family.stock_class,
+        "tokenizer_class": family.stock_class if with_codes else NATIVE.stock_class,
         **ROLES,
         "mask_token": tokenizer.mask_token,
         "split_special_tokens": True,  # text that looks like a control token stays text
         "clean_up_tokenization_spaces": False,
         "model_input_names": ["input_ids", "attention_mask"],
         **({"model_max_length": max_length} if max_length else {}),
-        **({"src_lang": source, "tgt_lang": target} if family.tag == "{}" else {}),
+        **({"src_lang": source, "tgt_lang": target} if with_codes else {}),
     }
     write_json(folder / "tokenizer_config.json", config)
     if tokenizer.proto:
         (folder / PROTO).write_bytes(tokenizer.proto)
     described = {"layout": asdict(family), "languages": tokenizer.languages, "mask_token": tokenizer.mask_token}
     write_versioned(folder / MANIFEST, described | {"sha256": _hashes(tokenizer)} | (more or {}))
+
+
+def _mbart_50_codes() -> list[str]:
+    from transformers.models.mbart50.tokenization_mbart50 import FAIRSEQ_LANGUAGE_CODES
+
+    return FAIRSEQ_LANGUAGE_CODES
 
 
 def load_tokenizer(folder: Path) -> Tokenizer:

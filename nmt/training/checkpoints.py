@@ -13,7 +13,18 @@ from safetensors import SafetensorError
 from nmt.config import Config
 from nmt.data.sampling import Cursor
 from nmt.errors import ModelError, RunError
-from nmt.files import PARTIAL, file_hash, read_json, read_versioned, remove, staged, write_text, write_versioned
+from nmt.files import (
+    PARTIAL,
+    file_hash,
+    read_json,
+    read_versioned,
+    remove,
+    staged,
+    write_json,
+    write_text,
+    write_versioned,
+)
+from nmt.model.folder import GENERATION
 from nmt.model.locating import CONFIG
 from nmt.settings import load_config
 from nmt.training.state import State
@@ -113,20 +124,21 @@ class Checkpoints:
         steps = self.steps()
         return f"The last good checkpoint is {self.path(steps[-1])}." if steps else "No checkpoint was saved yet."
 
-    def publish(self, step: int, card: str) -> None:
+    def publish(self, step: int, card: str, generation: dict[str, Any]) -> None:
         """Makes `model/` that of a checkpoint. Each file is replaced whole; the one that marks a model comes last."""
         if (step, card) == self._published or damage_in(self.path(step)):
             return
         self._published = step, card
-        files = [path for path in self.path(step).glob("[!.]*") if path.name not in (OPTIMIZER, RECORD)]
+        files = [path for path in self.path(step).glob("[!.]*") if path.name not in (OPTIMIZER, RECORD, GENERATION)]
         self._model.mkdir(exist_ok=True)
         write_text(self._model / "README.md", card)
+        write_json(self._model / GENERATION, generation)  # it may have changed since the checkpoint
         for path in sorted(files, key=lambda path: path.name == CONFIG):
             with staged(self._model / path.name) as aside:
                 shutil.copyfile(path, aside)
 
-    def prune(self, keep: int, keep_every: int | None, best: int | None) -> None:
+    def prune(self, keep: int, spared: list[int | None]) -> None:
         for step in self.steps()[:-keep]:
-            if step != best and not (keep_every and step % keep_every == 0):
+            if step not in spared:
                 # Renamed first, so that a kill cannot leave half a checkpoint under a whole one's name.
                 remove(self.path(step).rename(self.folder / f".{step}{PARTIAL}"))

@@ -39,8 +39,8 @@ def command_defaults(config: Config, command: Command) -> Config:
 
 
 def length_limit(longest: int, documents: bool, train: TrainConfig, positions: int) -> int:
-    """Room for inputs and outputs twice as long as any in training, as far as the model and the batch sizes allow."""
-    ceilings = [DOCUMENT_LENGTH if documents else 2 * longest, positions, train.batch_tokens, train.micro_batch_tokens]
+    """Room for inputs and outputs twice as long as any in training, as far as the model and the batch size allow."""
+    ceilings = [DOCUMENT_LENGTH if documents else 2 * longest, positions, train.batch_tokens]
     return max(longest, min(filter(None, ceilings)))
 
 

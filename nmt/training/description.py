@@ -16,7 +16,7 @@ from nmt.training.preflight import bytes_per_token, fixed_bytes, gigabytes
 
 def describe_run(plan: Plan, device: torch.device, processes: int, pass_tokens: int) -> Iterator[str]:
     shape, train, model = plan.info.shape, plan.config.train, plan.config.model
-    memory = fixed_bytes(shape, device) + pass_tokens * bytes_per_token(plan, device)
+    memory = fixed_bytes(plan, device) + pass_tokens * bytes_per_token(plan, device)
     yield f"Device   {describe(device)} x {processes}, {train.precision}, about {gigabytes(memory)} of memory each"
     yield (
         f"Model    {shape.architecture}, {shape.encoder_layers}+{shape.decoder_layers} layers "

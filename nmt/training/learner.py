@@ -63,10 +63,14 @@ class Learner:
 
         for optimizer in self._optimizers:
             self.scaler.unscale_(optimizer)
-        total = torch.nn.utils.get_total_norm([p.grad for p in self.model.parameters() if p.grad is not None], foreach=True)
+        total = torch.nn.utils.get_total_norm(
+            [p.grad for p in self.model.parameters() if p.grad is not None], foreach=True
+        )
         if math.isfinite(norm := float(total)):  # the same on all processes, as their gradients are
             if norm > self._config.clip_norm > 0:
-                torch.nn.utils.clip_grads_with_norm_(self.model.parameters(), self._config.clip_norm, total, foreach=True)
+                torch.nn.utils.clip_grads_with_norm_(
+                    self.model.parameters(), self._config.clip_norm, total, foreach=True
+                )
             for optimizer in self._optimizers:
                 for group in optimizer.param_groups:
                     group["lr"] = rate * group.get("rate", 1)

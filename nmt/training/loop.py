@@ -11,15 +11,16 @@ import torch
 from nmt.cluster import Cluster
 from nmt.data.randomness import derive
 from nmt.errors import Interrupted, RunError
-from nmt.model.folder import save_model
+from nmt.model.factory import create_model, load_weights
+from nmt.model.folder import generation_config, save_model
 from nmt.model.tuning import merged_weights
 from nmt.training.card import model_card
-from nmt.training.checkpoints import OPTIMIZER, Checkpoints
+from nmt.training.checkpoints import OPTIMIZER, Checkpoints, damage_in
 from nmt.training.feed import Update, updates
 from nmt.training.learner import Learner
 from nmt.training.monitor import Monitor
 from nmt.training.plan import Plan
-from nmt.training.schedule import Schedule
+from nmt.training.schedule import MAX_VALIDATION_SHARE, Schedule
 from nmt.training.signals import StopRequests
 from nmt.training.validation import Validator
 
@@ -42,6 +43,7 @@ class Loop:
         self.state.validated_progress = min(self.state.validated_progress, self.schedule.progress(self.state))
 
     def run(self, requests: StopRequests) -> None:
+        self.rescore_best()
         with closing(updates(self.plan, self.schedule, self.learner.model, self.cluster, self.pass_tokens)) as feed:
             while True:
                 if self.validator.sets and self.schedule.validation_due(self.state):
@@ -62,14 +64,18 @@ class Loop:
         torch.manual_seed(int(derive(derive(self.plan.config.seed, -position), cluster.rank + 1)[0]))  # for dropout
         loss, norm = self.learner.update(update.passes, tokens, rate)
 
-        clock, stop = time.monotonic() - self.started if cluster.is_main else 0, requests.signal
-        loss, state.seconds, stop_signals, stopping = cluster.sum(loss, clock, stop, bool(stop))
+        stop = requests.signal
+        loss, state.seconds, stop_signals, stopping = cluster.sum(loss, self.clock(), stop, bool(stop))
         state.cursor, state.examples = update.cursor, state.examples + update.examples
         if math.isfinite(norm):
             self.count(loss, tokens, rate, norm)
         else:
             self.skip()
         return round(stop_signals / stopping) if stopping else 0
+
+    def clock(self) -> float:
+        """Zero on all processes but the first, so that the sum is one time for all."""
+        return time.monotonic() - self.started if self.cluster.is_main else 0
 
     def count(self, loss: float, tokens: int, rate: float, norm: float) -> None:
         state = self.state
@@ -100,10 +106,24 @@ class Loop:
 
     def validate(self) -> None:
         validation = self.validator(self.learner.model, self.pass_tokens)
+        taken = self.cluster.sum(self.clock())[0] - self.state.seconds
+        self.state.next_validation_seconds = self.state.seconds + taken / MAX_VALIDATION_SHARE
         is_best = self.state.record_validation(validation.figure, validation.scores, self.schedule.progress(self.state))
         if self.monitor:
             self.monitor.record_validation(self.state, validation, is_best)
         self.save()
+
+    def rescore_best(self) -> None:
+        """After a change of dev sets or measure, the best model so far competes under the new ones."""
+        state, shape = self.state, self.plan.info.shape
+        if (
+            state.best_step
+            and not state.best_figure
+            and not damage_in(folder := self.checkpoints.path(state.best_step))
+        ):
+            model = create_model(shape, weights=load_weights(folder, shape)).to(self.cluster.device)
+            validation = self.validator(model, self.pass_tokens)
+            state.best_figure, state.best_scores = validation.figure, validation.scores
 
     def save_due(self) -> bool:
         state = self.state
@@ -112,13 +132,17 @@ class Loop:
         return state.step > self.saved_step and (by_steps or by_time)
 
     def save(self) -> None:
-        state = self.state
+        state, every = self.state, self.config.keep_every
+        if every and state.step % every == 0 and state.step not in state.kept:
+            state.kept = [*state.kept, state.step]
         with self.cluster.together():
             if self.monitor:
                 state.metrics_bytes, state.loss_scale = self.monitor.sync(), self.learner.scaler.state_dict()
                 self.checkpoints.save(self.plan.config, self.plan.identity, state, self.write_tensors)
-                self.checkpoints.publish(state.best_step or state.step, model_card(self.plan))
-                self.checkpoints.prune(self.config.keep, self.config.keep_every, state.best_step)
+                self.checkpoints.publish(
+                    state.best_step or state.step, model_card(self.plan), generation_config(self.plan.info)
+                )
+                self.checkpoints.prune(self.config.keep, [state.best_step, *state.kept])
         self.saved_step, self.saved_seconds = state.step, state.seconds
 
     def write_tensors(self, folder: Path) -> None:

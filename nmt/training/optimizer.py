@@ -60,7 +60,7 @@ class Muon(Optimizer):
             momenta = [self.state[matrix]["momentum"] for matrix in matrices]
             torch._foreach_lerp_(momenta, gradients, 1 - MUON_MOMENTUM)
             torch._foreach_lerp_(gradients, momenta, MUON_MOMENTUM)  # Nesterov's look ahead
-            updates = self._orthogonalized(gradients).float()
+            updates = self._orthogonalized(gradients)
             torch._foreach_mul_(matrices, 1 - group["lr"] * group["weight_decay"])
             torch._foreach_add_(matrices, updates.unbind(), alpha=-group["lr"] * 0.2 * max(updates.shape[1:]) ** 0.5)
 
@@ -68,7 +68,7 @@ class Muon(Optimizer):
         rank, processes = self._cluster.rank, self._cluster.size
         each = -(-len(matrices) // processes)
         own = [matrices[(rank * each + index) % len(matrices)] for index in range(each)]  # the last shares wrap round
-        done = orthogonalize(torch.stack(own), self._dtype).contiguous()
+        done = orthogonalize(torch.stack([matrix.to(self._dtype) for matrix in own])).contiguous()
         if processes == 1:
             return done
         gathered = done.new_empty(processes, *done.shape)
@@ -76,11 +76,11 @@ class Muon(Optimizer):
         return gathered.flatten(0, 1)[: len(matrices)]
 
 
-def orthogonalize(matrices: Tensor, dtype: torch.dtype) -> Tensor:
+def orthogonalize(matrices: Tensor) -> Tensor:
     if matrices.shape[1] > matrices.shape[2]:
-        return orthogonalize(matrices.mT, dtype).mT
+        return orthogonalize(matrices.mT.contiguous()).mT
     a, b, c = _NEWTON_SCHULZ
-    x: Tensor = (matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)).to(dtype)
+    x: Tensor = matrices.mul_(matrices.flatten(1).norm(dim=1).clamp(min=1e-7).reciprocal()[:, None, None])
     for _ in range(_NEWTON_SCHULZ_STEPS):
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)

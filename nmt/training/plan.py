@@ -44,6 +44,11 @@ class Plan:
     saved_shape: Shape | None  # of those weights, which may lack new language tags
     continues: Checkpoint | None  # whose optimizer the run goes on with
 
+    @property
+    def longest(self) -> int:
+        """The longest side of any training example, before noise."""
+        return _longest(self.train)
+
     def example_maker(self, corpora: Sequence[Corpus], seed: int) -> ExampleMaker:
         return ExampleMaker(corpora, self.info.tokenizer, self.config.noise, self.info.max_length, seed)
 
@@ -120,6 +125,10 @@ def _complete_tokenizer(config: Config, given: Tokenizer | None, cache: Cache) -
     if given is None:
         settings = with_defaults(config.tokenizer, vocab_size=DEFAULT_VOCAB_SIZE)
         return replace(config, tokenizer=settings), cached_tokenizer(config.data.train, settings, cache)
+    if lacking := [token for token in config.tokenizer.extra_tokens if token not in given.pieces]:
+        raise ConfigError(
+            f"tokenizer.extra_tokens has {lacking[0]}, which the given tokenizer lacks. It applies only to a new one."
+        )
     tokenizer = given.with_languages(languages)
     if added := tokenizer.pieces[len(given) :]:
         log.info(f"Adding the language tag{'s' * (len(added) > 1)} {', '.join(added)}, which the tokenizer lacked.")
@@ -152,8 +161,11 @@ def _automatic_length_limit(config: Config, tokenizer: Tokenizer, shape: Shape, 
                 f"{shape.positions:,} positions: {'; '.join(corpus.report)}. Split the lines, raise model.positions, "
                 "or accept the loss by setting data.max_length."
             )
-    longest = max((max(corpus.report.longest_source, corpus.report.longest_target) for corpus in corpora), default=0)
-    return defaults.length_limit(longest, len(lines) < len(config.data.train), config.train, shape.positions)
+    return defaults.length_limit(_longest(corpora), len(lines) < len(config.data.train), config.train, shape.positions)
+
+
+def _longest(corpora: Sequence[Corpus]) -> int:
+    return max((max(corpus.report.longest_source, corpus.report.longest_target) for corpus in corpora), default=0)
 
 
 def _check_length_limit(max_length: int, train: TrainConfig, shape: Shape, corpora: Sequence[Corpus]) -> None:
@@ -163,7 +175,7 @@ def _check_length_limit(max_length: int, train: TrainConfig, shape: Shape, corpo
             "Lower it or, in a new model, raise model.positions."
         )
     target = defaults.longest_target(corpora, max_length)
-    for name, needed in (("batch_tokens", target), ("micro_batch_tokens", max_length)):
+    for name, needed in (("batch_tokens", target), ("micro_batch_tokens", _longest(corpora))):
         if (size := getattr(train, name)) and size < needed:
             raise ConfigError(
                 f"train.{name} is {size:,}, but one example may have {needed:,} tokens. "

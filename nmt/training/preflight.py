@@ -13,7 +13,7 @@ from nmt.devices import free_memory
 from nmt.errors import RunError
 from nmt.model.loss import TILE_LOGITS, block_rows
 from nmt.model.packing import LENGTH_STEP
-from nmt.model.shape import Shape
+from nmt.model.tuning import trainable_parameters
 from nmt.ragged import Ragged
 from nmt.training.checkpoints import Checkpoints
 from nmt.training.defaults import updates_per_epoch
@@ -31,17 +31,17 @@ def gigabytes(size: float) -> str:
     return f"{size / 1e9:,.{1 if size >= 1e9 else 2}f} GB"
 
 
-def fixed_bytes(shape: Shape, device: torch.device) -> int:
+def fixed_bytes(plan: Plan, device: torch.device) -> int:
     """Weights, gradients and optimizer state, and the loss's block of logits and its gradient for the embeddings."""
+    shape, learning = plan.info.shape, (4 + _OPTIMIZER_BYTES) * trainable_parameters(plan.info.shape, plan.config.model)
     logits = block_rows(shape.vocab_size, shape.d_model, device) * shape.vocab_size + 2 * TILE_LOGITS[device.type]
-    return (8 + _OPTIMIZER_BYTES) * shape.parameters + 8 * shape.vocab_size * shape.d_model + 4 * logits
+    return 4 * shape.parameters + learning + 8 * shape.vocab_size * shape.d_model + 4 * logits
 
 
 def bytes_per_token(plan: Plan, device: torch.device) -> int:
     """The activations of one source token and one target token, estimated from above."""
     shape, train, rates = plan.info.shape, plan.config.train, plan.info.rates
-    longest = max(max(corpus.report.longest_source, corpus.report.longest_target) for corpus in plan.train)
-    scores = (longest + LENGTH_STEP) * shape.heads * (3 if rates.attention_dropout else 1) * (device.type == "cpu")
+    scores = (plan.longest + LENGTH_STEP) * shape.heads * (3 if rates.attention_dropout else 1) * (device.type == "cpu")
     attention = 9 * shape.d_model + scores
     encoder = attention + 3 * shape.d_model + (3 if rates.activation_dropout else 2) * shape.ffn_dim
     layers = shape.encoder_layers * encoder + shape.decoder_layers * (encoder + attention)
@@ -56,13 +56,13 @@ def largest_pass(plan: Plan, device: torch.device, processes: int) -> int:
     updates = updates_per_epoch(train, plan.train)
     usual = sum(max(corpus.report.source_tokens, corpus.report.target_tokens) for corpus in plan.train) / updates
     useful = int(1.25 * usual / processes) + plan.info.max_length
-    return max(min(train.micro_batch_tokens or before or LARGEST_PASS[device.type], useful), plan.info.max_length)
+    return max(min(train.micro_batch_tokens or before or LARGEST_PASS[device.type], useful), plan.longest)
 
 
 def check_memory(plan: Plan, cluster: Cluster) -> int:
     """Refuses what cannot fit, before it is allocated. Returns the largest micro-batch size that should."""
     shape, train, device = plan.info.shape, plan.config.train, cluster.device
-    fixed, free = fixed_bytes(shape, device), free_memory(device)
+    fixed, free = fixed_bytes(plan, device), free_memory(device)
     room = int((USABLE_MEMORY * free - fixed) / bytes_per_token(plan, device))
     if room <= 0:
         embeddings_dominate = 2 * shape.vocab_size * shape.d_model > shape.parameters
@@ -73,7 +73,7 @@ def check_memory(plan: Plan, cluster: Cluster) -> int:
             f"model.ffn_dim ({shape.ffn_dim:,}) or the number of layers."
         )
     wanted = largest_pass(plan, device, cluster.size)
-    tokens = wanted if train.micro_batch_tokens else max(min(wanted, room), plan.info.max_length)
+    tokens = wanted if train.micro_batch_tokens else max(min(wanted, room), plan.longest)
     if tokens > room and device.type == "cpu":  # a GPU reports a lack of memory, so there the rehearsal decides
         raise _pass_too_large(tokens)
     return tokens
@@ -100,17 +100,17 @@ def check_disk(plan: Plan, run: Path) -> None:
 def rehearse(learner: Learner, plan: Plan, tokens: int) -> int:
     """Runs the worst pass that the run can meet. Returns `tokens`, lowered until that fits unless the user set it."""
     while not _fits(learner, _worst_pass(plan, tokens)):
-        if plan.config.train.micro_batch_tokens or tokens == plan.info.max_length:
+        if plan.config.train.micro_batch_tokens or tokens == plan.longest:
             raise _pass_too_large(tokens)
-        tokens = max(tokens * 3 // 4, plan.info.max_length)
+        tokens = max(tokens * 3 // 4, plan.longest)
     return tokens
 
 
 def _worst_pass(plan: Plan, tokens: int) -> Examples:
     """Both sides full, and examples as long as they come."""
     limit = plan.info.max_length
-    source = max(limit if corpus.config.noise else corpus.report.longest_source for corpus in plan.train)
-    count = tokens // max(source, *(corpus.report.longest_target for corpus in plan.train))
+    source = max(min(c.report.longest_source * (2 if c.config.noise else 1), limit) for c in plan.train)  # masks add
+    count = max(tokens // max(source, *(corpus.report.longest_target for corpus in plan.train)), 1)
     target = min(min(plan.config.train.batch_tokens or tokens, tokens) // count + 1, limit)
     return Examples(*(Ragged(np.zeros(count * n, np.int64), np.full(count, n)) for n in (source, target, target)))
 
@@ -119,7 +119,8 @@ def _fits(learner: Learner, examples: Examples) -> bool:
     model = learner.model
     try:
         # Stands in for the optimizer's state and the gradients of earlier passes, which do not exist yet.
-        _ballast = torch.empty((_OPTIMIZER_BYTES + 4) * model.shape.parameters, dtype=torch.uint8, device=model.device)
+        trained = sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
+        _ballast = torch.empty((_OPTIMIZER_BYTES + 4) * trained, dtype=torch.uint8, device=model.device)
         learner.rehearse(examples)
     except torch.OutOfMemoryError:
         model.zero_grad()

@@ -28,7 +28,9 @@ def with_saved_choices(config: Config, saved: Config) -> Config:
         if not any(getattr(train, name) for name in alternatives):
             train = replace(train, **{name: getattr(saved.train, name) for name in alternatives})
     data = with_defaults(config.data, max_length=saved.data.max_length, temperature=saved.data.temperature)
-    return replace(config, train=train, data=data, model=with_defaults(config.model, dropout=saved.model.dropout))
+    model = with_defaults(config.model, dropout=saved.model.dropout)
+    tokenizer = with_defaults(config.tokenizer, vocab_size=saved.tokenizer.vocab_size)
+    return replace(config, train=train, data=data, model=model, tokenizer=tokenizer)
 
 
 def with_saved_schedule(train: TrainConfig, saved: TrainConfig) -> TrainConfig:
@@ -104,8 +106,12 @@ def resumed_state(config: Config, identity: Identity, shares: list[float], check
     if identity.dev != checkpoint.identity.dev or any(
         now[key] != before[key] for key in ("train.select_by", "generate")
     ):
-        log.info("The dev sets or their measure changed, so the best model is chosen afresh.")
-        state = replace(state, best_step=None, best_scores={}, stale=0, validated_step=0, validated_progress=0.0)
+        state = replace(state, best_figure=[], best_scores={}, stale=0, validated_step=0, validated_progress=0.0)
+        if best := state.best_step:
+            log.info(
+                f"The dev sets or their measure changed. The checkpoint of step {best:,}, the best so far, is kept."
+            )
+            state = replace(state, kept=[*state.kept, best], best_step=best if identity.dev else None)
     return state
 
 

@@ -8,6 +8,7 @@ from nmt.training.state import State
 
 WARMUP_SHARE, MAX_WARMUP_STEPS = 0.1, 4000
 VALIDATIONS, MAX_STEPS_UNVALIDATED = 4, 2000
+MAX_VALIDATION_SHARE = 0.15  # of a budget in minutes
 
 # The share of the peak rate, given the run's state and how much of the budget after the warm-up is spent.
 DECAYS: dict[str, Callable[[State, float], float]] = {
@@ -64,5 +65,7 @@ class Schedule:
             return False
         if self._config.validate_every:
             return progress == 1 or state.step % self._config.validate_every == 0
+        if self._config.minutes and state.seconds < state.next_validation_seconds:
+            return progress == 1
         new_part = int(progress * VALIDATIONS) > int(state.validated_progress * VALIDATIONS)
         return progress == 1 or new_part or since >= MAX_STEPS_UNVALIDATED

@@ -24,9 +24,11 @@ class State:
 
     validated_step: int = 0
     validated_progress: float = 0.0
+    next_validation_seconds: float = 0.0  # under a budget in minutes, the earliest time for an automatic one
     best_step: int | None = None
-    best_figure: list[float] = field(default_factory=list)
+    best_figure: list[float] = field(default_factory=list)  # emptied when the measure changes
     best_scores: dict[str, float] = field(default_factory=dict)
+    kept: list[int] = field(default_factory=list)  # steps whose checkpoints stay, whatever the settings become
     stale: int = 0  # validations since the best
 
     unlogged_loss: float = 0.0
@@ -36,7 +38,7 @@ class State:
     def record_validation(self, figure: list[float], scores: dict[str, float], progress: float) -> bool:
         """Returns whether these scores are the best so far."""
         self.validated_step, self.validated_progress = self.step, progress
-        if self.best_step is None or figure > self.best_figure:
+        if not self.best_figure or figure > self.best_figure:
             self.best_step, self.best_figure, self.best_scores, self.stale = self.step, figure, scores, 0
             return True
         self.stale += 1

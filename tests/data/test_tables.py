@@ -70,3 +70,7 @@ def test_tables_as_people_save_them_give_the_clean_result(tmp_path, name, conten
 def test_what_is_broken_or_ambiguous_is_refused_with_its_cause(tmp_path, name, content, message):
     with pytest.raises(DataError, match=message):
         field(tmp_path, name, content)
+
+
+def test_a_blank_value_in_a_single_column_keeps_its_row(tmp_path):
+    assert field(tmp_path, "a.csv#text", 'text\na\n""\n\nb\n\n') == ["a", "", "", "b"]

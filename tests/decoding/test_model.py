@@ -189,3 +189,10 @@ def test_one_string_is_not_taken_for_a_list_of_characters(model):
 def test_other_precisions_and_devices_write_nearly_the_same(model, trained, device, precision):
     outputs = nmt.load(trained, device=device, precision=precision).generate(LINES)
     assert nmt.evaluate(outputs, model.generate(LINES), metrics=["chrf"]).values["chrf"] > 85
+
+
+def test_scores_that_are_not_numbers_are_an_error_and_not_blank_lines(trained):
+    broken = nmt.load(trained, device="cpu")
+    broken.transformer.decoder.layer_norm.bias[0] = torch.nan
+    with pytest.raises(ModelError, match="not numbers"):
+        broken.generate(LINES)

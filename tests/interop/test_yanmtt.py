@@ -127,6 +127,8 @@ def test_a_checkpoint_converts_with_either_tokenizer(tmp_path, kind, cli):
     tokenizer, lines = model.info.tokenizer, [*lines_of(DATA / "mono.de")[:200], " Der  ﬁne Hund "]
     assert list(tokenizer.encode(lines)) == list(map(encode, lines))
     assert tokenizer.decode(tokenizer.encode(["鹰"])) == ["<unk>"]
+    assert tokenizer.decode([[ids["<formal>"]]]) == ["<formal>"]
+    assert tokenizer.encode(["<formal> the"]).ids[0] == ids["<formal>"]
     inputs = (torch.tensor([[*encode(line), ids["</s>"], ids["<2en>"]]]) for line in LINES)
     theirs = [stock.generate(one, decoder_start_token_id=ids["<2de>"], max_length=10)[0].tolist() for one in inputs]
     assert model.generate(LINES, "en", "de", beam=1, max_length=10) == tokenizer.decode(theirs)
@@ -145,3 +147,8 @@ def test_a_tuned_official_model_keeps_the_decoder_prefix_that_yanmtt_taught_it(t
     start = {"decoder_start_token_id": options["forced_bos_token_id"], "forced_eos_token_id": None}
     theirs = stock.generate(torch.tensor([encoder_input(LINES[0])]), max_length=10, **start).tolist()
     assert model.generate(LINES[:1], "en", "de", beam=1, max_length=10) == model.info.tokenizer.decode(theirs)
+
+
+def test_decoding_never_overwrites_the_reference():
+    with pytest.raises(ConfigError, match="would overwrite"):
+        translated("decode", ["-m", "M", "--test_src", "a", "--test_tgt", "b", "--test_ref", "./b"])

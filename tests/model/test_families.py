@@ -69,10 +69,11 @@ def test_training_uses_the_labels_and_the_shift_of_transformers(tmp_path, family
     assert -score.log_probability / score.tokens == pytest.approx(stock(**inputs).loss.item(), abs=1e-4)
 
 
+@pytest.mark.parametrize("side", ["source_language", "target_language"])
 @pytest.mark.parametrize("family", FAMILIES)
-def test_a_fine_tuned_model_with_a_new_language_runs_in_plain_transformers(tmp_path, family):
+def test_a_fine_tuned_model_with_a_new_language_runs_in_plain_transformers(tmp_path, family, side):
     save_family(tmp_path / "a", family)
-    corpus = own_pair(tmp_path, SOURCES, TARGETS) | {"target_language": "gsw"}
+    corpus = own_pair(tmp_path, SOURCES, TARGETS) | {side: "gsw"}
     overrides = f"model.init={tmp_path / 'a'}", "train.steps=150", "train.lr=0.005", "model.dropout=0"
     result = nmt.finetune(settings(tmp_path / "run", *overrides, train=[corpus], model={}, tokenizer={}))
     assert last_checkpoint(result).config.train.optimizer == "adamw"
@@ -118,6 +119,14 @@ def test_another_architecture_or_a_missing_tokenizer_is_refused_by_name(tmp_path
     config = json.loads((tmp_path / "config.json").read_text())
     (tmp_path / "config.json").write_text(json.dumps(config | {"decoder_attention_heads": 2}))
     with pytest.raises(ModelError, match="decoder_attention_heads: 2"):
+        nmt.load(tmp_path)
+    (tmp_path / "config.json").write_text(json.dumps(config | {"vocab_size": 100}))
+    with pytest.raises(ModelError, match="100 embeddings but a tokenizer of"):
+        nmt.load(tmp_path)
+    (tmp_path / "config.json").write_text(json.dumps(config | {"no_scale_attention_embedding": False}))
+    assert nmt.load(tmp_path).info.tokenizer.family.target == "L Y </s>"  # as YANMTT, which wrote that key, tunes it
+    (tmp_path / "config.json").write_text(json.dumps(config | {"no_scale_attention_embedding": True}))
+    with pytest.raises(ModelError, match="no_scale_attention_embedding"):
         nmt.load(tmp_path)
     (tmp_path / "config.json").write_text(json.dumps(config))
     (tmp_path / "tokenizer.json").unlink()

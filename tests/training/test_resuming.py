@@ -140,3 +140,21 @@ def test_a_run_folder_has_one_owner_at_a_time(tmp_path):
     with during_update(2, intrude):
         nmt.finetune(settings(tmp_path))
     assert [row["step"] for row in rows(tmp_path)] == [1, 2, 3]
+
+
+@pytest.mark.parametrize("with_dev", [True, False])
+def test_changed_settings_never_cost_the_best_model_or_a_milestone(tmp_path, caplog, with_dev):
+    train, dev, run = sample_pair(tmp_path, 8), sample_pair(tmp_path, 8, "dev"), tmp_path / "run"
+    overfitting = "train.steps=60", "train.lr=0.03", "train.validate_every=5", "train.select_by=loss", "train.keep=1"
+    nmt.finetune(
+        settings(
+            run, *overfitting, "train.keep_every=25", "generate.max_length=4", train=[train], dev=[dev], tokenizer={}
+        )
+    )
+    best, before = last_checkpoint(run).state.best_step, (run / "model" / "model.safetensors").read_bytes()
+    assert Checkpoints(run).steps() == [best, 25, 50, 60]
+    nmt.finetune(settings(run, *overfitting, "generate.beam=2", train=[train], dev=[dev] * with_dev, tokenizer={}))
+    assert Checkpoints(run).steps() == [best, 25, 50, 60]
+    assert ((run / "model" / "model.safetensors").read_bytes() == before) == with_dev
+    assert nmt.load(run).info.search.beam == 2
+    assert "vocab_size" not in caplog.text

@@ -29,6 +29,7 @@ from nmt.training.plan import make_plan
 from tests.helpers import (
     DATA,
     assert_same_bits,
+    config_file,
     final_weights,
     last_checkpoint,
     lines_of,
@@ -36,7 +37,6 @@ from tests.helpers import (
     pair,
     rows,
     run,
-    config_file,
     sample_pair,
     settings,
     write_lines,
@@ -325,3 +325,9 @@ def test_without_a_compiler_the_run_goes_on_and_says_so(tmp_path):
     result = run("finetune", config_file(settings(tmp_path / "run", "train.compile=true")), env=bare)
     assert "Going on uncompiled" in result.stderr
     assert len(rows(tmp_path / "run")) == 3
+
+
+def test_the_micro_batch_size_leaves_the_length_limit_alone_and_a_result_stands_for_its_folder(tmp_path):
+    first = nmt.finetune(settings(tmp_path / "a"))
+    second = nmt.finetune(settings(tmp_path / "b", "train.micro_batch_tokens=40", model={"init": first}))
+    assert nmt.load(second).info.max_length == nmt.load(first).info.max_length > 40

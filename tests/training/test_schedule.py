@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 import transformers
@@ -54,3 +56,13 @@ def test_muon_steps_as_torchs_own_does():
         muon.step()
         reference.step()
     torch.testing.assert_close(ours, theirs, atol=0.004, rtol=0)  # theirs is in bf16; a step moves a weight by 0.02
+
+
+def test_slow_validations_do_not_eat_a_budget_in_minutes():
+    schedule, state = (
+        Schedule(TrainConfig(minutes=10), 1),
+        State(Cursor.start([1.0]), step=5, next_validation_seconds=400),
+    )
+    due = [schedule.validation_due(replace(state, seconds=seconds)) for seconds in (310, 410)]
+    assert due == [False, True]
+    assert schedule.validation_due(replace(state, seconds=600, next_validation_seconds=900))

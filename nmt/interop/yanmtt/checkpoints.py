@@ -18,7 +18,7 @@ from nmt.model.shape import POSITION_OFFSET, Shape
 from nmt.model.transformer import ACTIVATIONS
 from nmt.model.weights import TABLE, Weights, own_names, read_tensors
 from nmt.tokenizer.foreign import load_foreign_tokenizer
-from nmt.tokenizer.layout import BART
+from nmt.tokenizer.layout import as_tuned_in_yanmtt
 
 _SINUSOIDAL_ROWS = 1024  # the table of --positional_encodings, which has no offset
 
@@ -88,9 +88,7 @@ def _sizes(weights: Weights) -> dict[str, Any]:
 
 
 def _as_tuned(info: ModelInfo) -> ModelInfo:
-    """YANMTT trains the decoder of every official model on one start token and the text."""
-    family = info.tokenizer.family
-    family = replace(family, target="<s> Y </s>" if family == BART else "L Y </s>")
+    family = as_tuned_in_yanmtt(info.tokenizer.family)
     return replace(
         info, tokenizer=replace(info.tokenizer, family=family), search=SearchConfig(max_length=info.max_length)
     )

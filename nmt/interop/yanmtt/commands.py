@@ -52,6 +52,8 @@ def translated(script: Script, arguments: Sequence[str]) -> list[Command]:
 def _decoding(flags: Flags, on_gpu: bool) -> list[Command]:
     if missing := [f"--{name}" for name in ("model_path", "test_src", "test_tgt") if name not in flags]:
         raise ConfigError(f"Decoding needs {' and '.join(missing)}.")
+    if "test_ref" in flags and Path(flags["test_ref"]).resolve() == Path(flags["test_tgt"]).resolve():
+        raise ConfigError("--test_tgt is the output, and would overwrite --test_ref. Name a new file for it.")
     if flags.keys() & {"max_src_length", "hard_truncate_length"}:
         log.info("The caps on input length are not needed: inputs are cut only at the model's own limit.")
     model, kind = model_for(flags["model_path"], flags, 8), flags.get("decode_type", "decode")
@@ -69,7 +71,6 @@ def _decoding(flags: Flags, on_gpu: bool) -> list[Command]:
 
     options = {option: flags.get(name, default) for name, (option, default) in _SEARCH.items()}
     options |= {
-        
         "--n-best": options["--beam"] if flags.get("return_all_sequences") else None,
     }
     for end in ("max", "min"):

@@ -30,6 +30,8 @@ def own_model(name: str) -> str:
     parts = re.fullmatch(r"(.+?)(?:_deploy/?|\.best_dev_bleu\..+|(?:\.(\d+))?(?:\.pure_model)?)", name)
     if Path(name).exists() or not parts or not Path(parts[1]).is_dir():
         return name
+    if re.search(r"\.best_dev_bleu\.(?!global)", name):
+        log.info(f"A run keeps one best model, over all its dev sets. That stands in for {name}.")
     return str(Path(parts[1], "checkpoints", f"step-{int(parts[2]):08}")) if parts[2] else parts[1]
 
 

@@ -74,6 +74,8 @@ def _start(flags: Flags, pretraining: bool, output: str) -> Settings:
             "pretrained_model",
             "YANMTT's optimizer cannot be carried over without --no_reload_optimizer_ctr_and_scheduler",
         )
+    if carry and ".best_dev_bleu" in name and (newest := Checkpoints(Path(init)).newest_intact()):
+        init = str(Checkpoints(Path(init)).path(newest.state.best_step or newest.state.step))
     settings: Settings = {"model.init": init, "train.reset_optimizer": not carry}
     if official:
         log.info("An official model brings its own shape and tokenizer, so those flags are not needed.")
@@ -117,6 +119,8 @@ def _sizes(flags: Flags, pretraining: bool, processes: int, init: str | None) ->
     positions = read_json(find_model(init) / CONFIG).get("max_position_embeddings", 1024) if init else 1024
     limits = [_SUBWORDS_PER_WORD * words, flags.get("hard_truncate_length", 1024), positions]
     limit = min(*limits, batch) if unit == "tokens" else min(limits)
+    if not pretraining and not flags.keys() & {"max_src_length", "max_tgt_length", "hard_truncate_length"}:
+        return {f"train.batch_{unit}": batch}  # pairs over a cap are dropped, so none is set unasked
     log.info(f"The cap of {words:,} words becomes one of {limit:,} subwords, special tokens included.")
     return {f"train.batch_{unit}": batch, "data.max_length": limit}
 
@@ -133,7 +137,7 @@ def _pairs(flags: Flags, split: str) -> list[Settings]:
     corpora = []
     for *codes, source, target in _lists(flags, *(f"{split}_{name}" for name in ("slang", "tlang", "src", "tgt"))):
         first, second = map(language, codes)
-        task = "translate" if first != second else "summarize" if flags.get("is_summarization") else "denoise"
+        task = "summarize" if flags.get("is_summarization") else "translate" if first != second else "denoise"
         corpus: Settings = {"source": source, "target": target, "source_language": first, "target_language": second}
         masked = split == "train" and flags.get("source_masking_for_bilingual")
         corpora.append(corpus | {"task": task} | ({"noise": True} if masked else {}))

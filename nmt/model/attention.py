@@ -1,5 +1,6 @@
 """Attention: its projections, the plan of who sees whom in a batch, and the one function that computes it."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -50,8 +51,7 @@ class AttentionPlan:
 
     queries: Grid
     keys: Grid
-    biases: list[Tensor]  # per group: 0 where a key is visible and -inf elsewhere
-    causal: bool
+    biases: list[Tensor | None]  # per group; see `attend`
 
     @classmethod
     def build(
@@ -60,14 +60,8 @@ class AttentionPlan:
         groups = length_groups(query_lengths, key_lengths, device)
         queries = Grid(query_lengths, groups, device)
         keys = queries if key_lengths is query_lengths else Grid(key_lengths, groups, device)
-        biases = []
-        for group in groups:
-            position = torch.arange(rounded(key_lengths[group].max(), LENGTH_STEP), device=device)
-            # Padding comes last, so a causal mask hides it from every real query.
-            last = position if causal else torch.from_numpy(np.maximum(filled(key_lengths[group] - 1), 0)).to(device)
-            bias = torch.where(position <= last[:, None], 0.0, -torch.inf)
-            biases.append(bias if causal else bias[None, :, None])
-        return cls(queries, keys, biases, causal)
+        biases = [None if causal else _padding_bias(key_lengths[group]).to(device) for group in groups]
+        return cls(queries, keys, biases)
 
     def attend(self, memory: Tensor | None, block: Attention, x: Tensor) -> Tensor:
         """Attends to `memory`, or else to `x` itself."""
@@ -78,19 +72,32 @@ class AttentionPlan:
             others = self.keys.spread(block.project(memory, "kv"), 2, block.heads)
             groups = [query + other for query, other in zip(queries, others, strict=True)]
         rate = block.dropout * block.training
-        mixed = [attend(q, k, v, bias, rate, self.causal) for (q, k, v), bias in zip(groups, self.biases, strict=True)]
+        mixed = [attend(q, k, v, bias, rate) for (q, k, v), bias in zip(groups, self.biases, strict=True)]
         return self.queries.collect(mixed)
 
 
-def attend(
-    queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor, rate: float = 0, causal: bool = False
-) -> Tensor:
-    """On [*, *, length, head width], with dropout at `rate`. `causal` tells the kernels that `bias` is just that."""
-    if queries.is_cpu and (rate or queries.shape[2] <= PLAIN_PRODUCTS_UP_TO):
+def _padding_bias(lengths: Ints) -> Tensor:
+    position, last = np.arange(rounded(lengths.max(), LENGTH_STEP)), np.maximum(filled(lengths - 1), 0)
+    return torch.from_numpy(np.where(position <= last[None, :, None, None], np.float32(0), np.float32(-np.inf)))
+
+
+@functools.cache
+def _causal_bias(size: int, dtype: torch.dtype) -> Tensor:
+    return torch.full((size, size), -torch.inf, dtype=dtype).triu(1)
+
+
+def attend(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None, rate: float = 0) -> Tensor:
+    """On [*, *, length, head width], with dropout at `rate`. `bias` is 0 where a key is visible and -inf elsewhere.
+
+    Without one, attention is causal, which hides padding too, since that comes last.
+    """
+    length = queries.shape[2]
+    if queries.is_cpu and length <= PLAIN_PRODUCTS_UP_TO:
+        bias = _causal_bias(PLAIN_PRODUCTS_UP_TO, queries.dtype)[:length, :length] if bias is None else bias
         weights = attention_weights(queries, keys, bias)
         return dropout(weights, rate, draw(weights, rate)) @ values
-    mask = None if causal else bias.to(queries.dtype)
-    return functional.scaled_dot_product_attention(queries, keys, values, mask, rate, is_causal=causal)
+    mask = None if bias is None else bias.to(queries.dtype)
+    return functional.scaled_dot_product_attention(queries, keys, values, mask, rate, is_causal=bias is None)
 
 
 def attention_weights(queries: Tensor, keys: Tensor, bias: Tensor) -> Tensor:

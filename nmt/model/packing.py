@@ -47,7 +47,8 @@ def length_groups(query_lengths: Ints, key_lengths: Ints, device: torch.device) 
 
 def filled(values: Ints) -> Ints:
     """A group's values, with zeros for the empty examples that round its size up."""
-    return np.pad(values, (0, -len(values) % (1 << max(len(values).bit_length() - 5, 0))))
+    empty = -len(values) % (1 << max(len(values).bit_length() - 5, 0))
+    return np.concatenate([values, np.zeros(empty, np.int64)]) if empty else values
 
 
 @dataclass(frozen=True)

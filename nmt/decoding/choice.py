@@ -7,17 +7,16 @@ from torch import Tensor
 from nmt.config import SearchConfig
 from nmt.data.randomness import Keys, derive, uniform
 
-_BLOCK = 128
-
 
 def best_tokens(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """`topk` over the vocabulary. On a CPU it is quicker to find first the few blocks in which the best can lie."""
-    blocks = scores.shape[-1] // _BLOCK
+    size = 32 if scores.shape[-1] < 2**14 else 128
+    blocks = scores.shape[-1] // size
     if not scores.is_cpu or blocks < 4 * count or scores.numel() < 2**17:
         return scores.topk(min(count, scores.shape[-1]))
-    best = scores[..., : blocks * _BLOCK].unflatten(-1, (blocks, _BLOCK)).amax(-1).topk(count).indices
-    rest = torch.arange(blocks * _BLOCK, scores.shape[-1]).expand(*scores.shape[:-1], -1)
-    ids = torch.cat([(best[..., None] * _BLOCK + torch.arange(_BLOCK)).flatten(-2), rest], dim=-1)
+    best = scores[..., : blocks * size].unflatten(-1, (blocks, size)).amax(-1).topk(count).indices
+    rest = torch.arange(blocks * size, scores.shape[-1]).expand(*scores.shape[:-1], -1)
+    ids = torch.cat([(best[..., None] * size + torch.arange(size)).flatten(-2), rest], dim=-1)
     values, chosen = scores.gather(-1, ids).topk(count)
     return values, ids.gather(-1, chosen)
 

@@ -26,7 +26,7 @@ WINDOW, WINDOW_CHARACTERS = 2048, 2**23  # read ahead and sorted by length
 INPUT_CUT, OUTPUT_CUT = "cut to the length limit before decoding", "with output stopped by the length limit"
 NO_OUTPUT = "left blank because the constraints banned every subword"
 # Limits on a batch whose size is not given.
-_BATCH_ROWS = {"cpu": 256, "cuda": 2048}  # inputs times beams
+_BATCH_ROWS, _BATCH_LOGITS = {"cpu": 1024, "cuda": 4096}, {"cpu": 2**24, "cuda": 2**29}  # rows: inputs times beams
 _BATCH_SOURCE_TOKENS = {"cpu": 8192, "cuda": 65536}
 _CPU_BYTES = 2**32  # if every output ran to the length limit; a GPU gives half of what it has free
 
@@ -98,4 +98,5 @@ class Decoder:
         beams, table = self.config.n_best if self.config.sample else self.config.beam, self.transformer.shared.weight
         each = bytes_per_input(self.info.shape, beams, self.config.max_length, length, table.element_size())
         device, budget = table.device.type, _CPU_BYTES if table.is_cpu else free_memory(table.device) // 2
-        return max(min(budget // each, _BATCH_ROWS[device] // beams, _BATCH_SOURCE_TOKENS[device] // length), 1)
+        rows = min(_BATCH_ROWS[device], max(_BATCH_LOGITS[device] // len(table), 256))
+        return max(min(budget // each, rows // beams, _BATCH_SOURCE_TOKENS[device] // length), 1)

@@ -11,11 +11,10 @@ from nmt.decoding.cache import DecoderCache
 from nmt.decoding.choice import best_tokens, sampled_tokens
 from nmt.decoding.constraints import Constraints
 from nmt.errors import ModelError
+from nmt.model.packing import rounded
 from nmt.model.transformer import Transformer
 from nmt.ragged import Ragged
 from nmt.tokenizer.layout import Layout
-
-_SHED_SHARE = 0.1  # finished inputs leave the batch once they are this share of it; leaving costs a copy
 
 
 @dataclass(frozen=True)
@@ -56,11 +55,12 @@ class _Search:
             if scores.isnan().any():
                 raise ModelError("The model's scores are not numbers. If the precision is fp16, try bf16 or fp32.")
             (self.branch if self.branching else self.extend)(scores, ids, length)
-            live = self.scores.isfinite().any(1).nonzero()[:, 0]
-            if not len(live):
+            done = self.scores.isinf().all(1)
+            if not (live := len(done) - int(done.sum())):
                 break
-            if len(live) <= (1 - _SHED_SHARE) * len(self.inputs):
-                self.keep(live)
+            # Finished inputs leave in steps of about an eighth: leaving costs a copy, and a new size new kernels.
+            if (size := rounded(live, 1 << max(live.bit_length() - 3, 0))) < len(done):
+                self.keep(done.argsort(stable=True)[:size])
         nothing = [Hypothesis([], -torch.inf, False)]  # the constraints may ban every token
         return [sorted(found or nothing, key=lambda h: -h.score)[: self.config.n_best] for found in self.finished]
 

@@ -50,9 +50,9 @@ def describe(device: torch.device) -> str:
 def keep_freed_memory() -> None:
     """By default glibc hands each large tensor's pages back to the kernel, and faulting them in again is slow."""
     if platform.libc_ver()[0] == "glibc":
-        libc, trim_threshold, mmap_threshold = ctypes.CDLL(None), -1, -3
+        libc, trim_threshold, mmap_max = ctypes.CDLL(None), -1, -4
         libc.mallopt(trim_threshold, 2**31 - 1)
-        libc.mallopt(mmap_threshold, 2**31 - 1)
+        libc.mallopt(mmap_max, 0)
 
 
 def free_memory(device: torch.device) -> int:

@@ -1,6 +1,7 @@
 import gzip
 import json
 import os
+import pty
 import re
 import select
 import subprocess
@@ -179,3 +180,14 @@ def test_plots_show_runs_and_attention_and_keep_text_as_text(cli, trained, tmp_p
 
 def test_a_misspelt_command_gets_the_nearest(cli):
     assert "generate" in cli("generat", fails=True)
+
+
+@pytest.mark.slow
+def test_a_terminal_is_answered_as_each_line_is_typed(trained):
+    ours, theirs = pty.openpty()
+    with subprocess.Popen(command("generate", trained), stdin=theirs, stdout=subprocess.PIPE) as process:
+        os.write(ours, b"A dog.\n")
+        answered = select.select([process.stdout], [], [], 60)[0]
+        os.write(ours, b"\x04")  # Ctrl-D
+        assert answered
+        assert process.stdout.read().decode().splitlines() == nmt.load(trained).generate(["A dog."])

@@ -1,6 +1,8 @@
 """Runs in real processes, under torchrun."""
 
+import os
 import resource
+import signal
 import socket
 import sys
 from pathlib import Path
@@ -213,3 +215,28 @@ def test_accelerate_launches_the_same_run(uneven, tmp_path):
     with running([*launcher, "-m", "nmt", "finetune", config_file(configure(tmp_path / "run"))]) as process:
         assert "x 2, fp32" in process.communicate(timeout=120)[1]
     assert_same_updates(tmp_path / "run", reference)
+
+
+@pytest.mark.slow
+def test_the_slurm_job_saves_and_requeues_when_warned(tmp_path, monkeypatch):
+    """Two small scripts stand in for Slurm's commands."""
+    stand_ins = {"srun": 'shift; exec "$@"', "scontrol": '[ "$1" = show ] && echo localhost || echo "$@" >&2'}
+    for name, body in stand_ins.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{Path(sys.executable).parent}:{os.environ['PATH']}")
+    for name, value in {
+        "JOB_ID": "4711",
+        "JOB_NODELIST": "localhost",
+        "JOB_NUM_NODES": "1",
+        "GPUS_ON_NODE": "2",
+    }.items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    folder = tmp_path / "run"
+    with running(
+        ["bash", ROOT / "scripts" / "slurm.sh", "finetune", config_file(settings(folder, "train.steps=1000000"))]
+    ) as job:
+        wait_for(has_reached(folder, 3), job)
+        job.send_signal(signal.SIGUSR1)
+        assert job.communicate(timeout=60)[1].endswith("requeue 4711\n")
+    assert last_checkpoint(folder).state.step == rows(folder)[-1]["step"]

@@ -12,6 +12,7 @@ from nmt.config import Device, Precision
 from nmt.errors import ConfigError
 
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 def choose_device(name: Device) -> torch.device:
@@ -49,10 +50,20 @@ def describe(device: torch.device) -> str:
 
 def keep_freed_memory() -> None:
     """By default glibc hands each large tensor's pages back to the kernel, and faulting them in again is slow."""
-    if platform.libc_ver()[0] == "glibc":
-        libc, trim_threshold, mmap_max = ctypes.CDLL(None), -1, -4
-        libc.mallopt(trim_threshold, 2**31 - 1)
-        libc.mallopt(mmap_max, 0)
+    if _GLIBC:
+        trim_threshold, mmap_max = -1, -4
+        _GLIBC.mallopt(trim_threshold, 2**31 - 1)
+        _GLIBC.mallopt(mmap_max, 0)
+
+
+def memory_in_use() -> int:
+    return psutil.Process().memory_info().rss
+
+
+def release_freed_memory(above: float) -> None:
+    """Kept memory fragments and can double a process, which must never be what exhausts the machine."""
+    if _GLIBC and memory_in_use() > above:
+        _GLIBC.malloc_trim(0)
 
 
 def free_memory(device: torch.device) -> int:

@@ -9,7 +9,8 @@ from nmt.data.corpus import TARGET_LENGTH
 from nmt.data.randomness import derive, permute
 from nmt.ragged import Ints
 
-_LOOK_AHEAD = 2**15  # examples planned at once; any value gives the same order
+# Examples planned at once; any number gives the same order. It starts low, as each may be a read from a cold disk.
+_FIRST_LOOK, _LOOK_AHEAD = 2**9, 2**15
 
 
 def sampling_shares(sizes: Sequence[int], temperature: float, weights: Sequence[float] = ()) -> list[float]:
@@ -57,12 +58,14 @@ class Sampler:
         self._tables, self._seed, self._specials = tables, seed, target_specials
         self._ahead: Draw
         self._ends: Ints  # the running total of target tokens before each example ahead, and after the last
-        self._plan(_LOOK_AHEAD)
+        self._look = min(_FIRST_LOOK, _LOOK_AHEAD)
+        self._plan(self._look)
 
     def draw(self, tokens: int | None = None, examples: int | None = None) -> Draw:
         """As many of the next examples as both limits allow, and at least one."""
         while (count := self._fitting(tokens, examples)) == len(self._ahead):
-            self._plan(max(2 * count, _LOOK_AHEAD))
+            self._look = min(2 * self._look, _LOOK_AHEAD)
+            self._plan(max(2 * count, self._look))
         drawn, self._ahead, self._ends = self._ahead[:count], self._ahead[count:], self._ends[count:]
         taken = np.bincount(drawn.corpus, minlength=len(self._tables)) + self.cursor.taken
         self.cursor = Cursor(self.cursor.shares, taken.tolist(), self.cursor.origin)

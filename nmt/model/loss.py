@@ -4,6 +4,7 @@ Products take a block of rows: enough to repay reading the embedding table and a
 takes a tile of that block in fp32: on a CPU, few enough rows to stay in cache.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -30,11 +31,11 @@ def cross_entropy(
     return _BlockedCrossEntropy.apply(hidden, table, bias, labels, smoothing, weight)
 
 
-def log_probabilities(hidden: Tensor, table: Tensor, bias: Tensor, labels: Tensor) -> Tensor:
+def log_probabilities(hidden: Tensor, logits_of: Callable[[Tensor], Tensor], vocab_size: int, labels: Tensor) -> Tensor:
     """Of each label, and 0 where there is none."""
-    rows = max(TILE_LOGITS[hidden.device.type] // len(table), 128)
+    rows = max(TILE_LOGITS[hidden.device.type] // vocab_size, 128)
     parts = [
-        torch.addmm(bias, states, table.T).log_softmax(-1, dtype=torch.float32).gather(1, gold.clamp(min=0)[:, None])
+        logits_of(states).log_softmax(-1, dtype=torch.float32).gather(1, gold.clamp(min=0)[:, None])
         for states, gold in zip(hidden.split(rows), labels.split(rows), strict=True)
     ]
     return torch.cat(parts)[:, 0] * (labels != NO_LABEL)

@@ -152,7 +152,7 @@ class Transformer(nn.Module):
         return cross_entropy(hidden, table, self.final_logits_bias, batch.labels, smoothing, weight)
 
     def log_probabilities(self, batch: Batch) -> Tensor:
-        return log_probabilities(self.hidden_states(batch), self.shared.weight, self.final_logits_bias, batch.labels)
+        return log_probabilities(self.hidden_states(batch), self.logits, self.shape.vocab_size, batch.labels)
 
     def encode(self, source: Stream, embedded: Tensor | None = None) -> Tensor:
         embedded = self.shared(source.ids) if embedded is None else embedded

@@ -12,7 +12,7 @@ from torch.nn.parallel import DistributedDataParallel
 from nmt.cluster import Cluster
 from nmt.config import TrainConfig
 from nmt.data.examples import Examples
-from nmt.devices import DTYPES
+from nmt.devices import DTYPES, free_memory, memory_in_use, release_freed_memory
 from nmt.model.batch import Batch
 from nmt.model.fusion import fusing
 from nmt.model.transformer import Transformer
@@ -31,6 +31,7 @@ def to_batch(examples: Examples, model: Transformer) -> Batch:
 class Learner:
     def __init__(self, model: Transformer, config: TrainConfig, cluster: Cluster) -> None:
         self.model, self._config, self._cluster = model, config, cluster
+        self._comfortable_bytes = memory_in_use() + free_memory(torch.device("cpu")) / 2
         self.compiled = config.compile
         self._replica: torch.nn.Module = model
         model.encoder.recompute = model.decoder.recompute = config.recompute
@@ -78,6 +79,7 @@ class Learner:
                 optimizer.step()
         self.scaler.update()
         self.model.zero_grad()
+        release_freed_memory(above=self._comfortable_bytes)
         return float(loss) if passes else 0.0, norm
 
     def _backward(self, batch: Batch, weight: float) -> Tensor:

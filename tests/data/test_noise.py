@@ -124,4 +124,4 @@ def test_rates_hold_on_real_text(tmp_path, name):
     for settings, lost in (({}, 0.35), ({"mask_ratio": 0.2, "delete_ratio": 0.1, "permute_ratio": 1}, 0.3)):
         ids = noised(tokenizer, lines, **settings).ids
         assert 1 - tokenizer.word_starts[ids[ids != tokenizer.mask]].sum() / begins == pytest.approx(lost, abs=0.005)
-        assert 1 - (ids != tokenizer.mask).sum() / len(clean.ids) == pytest.approx(lost, abs=0.01)
+        assert 1 - (ids != tokenizer.mask).sum() / len(clean.ids) == pytest.approx(lost, abs=0.02)

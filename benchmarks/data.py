@@ -4,8 +4,11 @@ import itertools
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import sentencepiece
 import torch
 
@@ -20,6 +23,18 @@ from nmt.training.plan import make_plan
 from nmt.training.schedule import Schedule
 
 TINY = ["model.d_model=32", "model.heads=2", "model.ffn_dim=32", "train.steps=1", "device=cpu"]
+
+
+def with_private_peak(function):
+    """Also the children's peak memory without mapped files, whose pages the kernel takes back when it needs them."""
+    peak = 0
+    with ThreadPoolExecutor(1) as thread:
+        result = thread.submit(function)
+        while wait([result], 0.1).not_done:
+            with suppress(psutil.NoSuchProcess):
+                sizes = [child.memory_info() for child in psutil.Process().children(recursive=True)]
+                peak = max([peak, *(size.rss - size.shared for size in sizes)])
+    return result.result(), peak
 
 
 def preparation(lines, count, tokenizer, scratch):
@@ -39,10 +54,10 @@ def preparation(lines, count, tokenizer, scratch):
         chunks = (sample[start : start + 25_000] for start in range(0, len(sample), 25_000))
         return len(sample) / seconds_of(lambda: sum(len(pieces.encode(chunk)) for chunk in chunks))[0]
 
-    before, first = own_rate(), start("first")
+    before, (first, private) = own_rate(), with_private_peak(lambda: start("first"))
     rate, second = (before + own_rate()) / 2, start("second")
     row = {"case": f"{count:,} lines", "first start, s": first.seconds, "second start, s": second.seconds}
-    row["peak MB"] = first.peak_bytes / 1e6
+    row |= {"peak MB": private / 1e6, "with mapped files": first.peak_bytes / 1e6}
     if count >= 10**6:
         ours = count / (first.seconds - second.seconds)
         row |= {"lines/s": ours, "of SentencePiece": f"{ours / rate:.0%}"}

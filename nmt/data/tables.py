@@ -3,6 +3,7 @@
 import csv
 import itertools
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from nmt.errors import DataError, needs_extra, suggestion
 Value = str | list[str]
 
 _HEAD = 30  # lines in which to look for the header and the separator
+_DOUBLED_QUOTES = re.compile(r'"[^"]*+(?:""[^"]*+)++"')
 
 
 def _separated(path: Path, field: str, usual: str) -> Iterator[Value]:
@@ -21,7 +23,12 @@ def _separated(path: Path, field: str, usual: str) -> Iterator[Value]:
     head = list(itertools.islice(lines, _HEAD))
     separator, header_line, column = (_by_number if field.isdecimal() else _by_name)(path, head, field, usual)
     width, blanks = None, 0
-    for number, row in _rows(path, itertools.chain(head, lines), separator, usual, skip=max(header_line - 1, 0)):
+    header = head[header_line - 1] if header_line else ""
+    bare = separator == usual == "\t" and not header.startswith('"')
+    lines = itertools.chain(head[max(header_line - 1, 0) :], lines)
+    rows = _bare_rows(lines) if bare else _quoted_rows(path, lines, separator, f"{separator} " in header, header_line)
+    for count, row in rows:
+        number = count + max(header_line - 1, 0)
         if all(map(is_blank, row)):
             blanks += 1
             continue
@@ -38,24 +45,29 @@ def _separated(path: Path, field: str, usual: str) -> Iterator[Value]:
         blanks = 0
 
 
-def _rows(
-    path: Path, lines: Iterable[str], separator: str, usual: str, skip: int = 0
+def _bare_rows(lines: Iterable[str]) -> Iterator[tuple[int, list[str]]]:
+    """In TSV a quote is text, or a stray one would swallow rows. Only a spreadsheet's doubling is undone."""
+    for number, line in enumerate(lines, 1):
+        cells = line.split("\t")
+        if '""' in line:
+            cells = [cell[1:-1].replace('""', '"') if _DOUBLED_QUOTES.fullmatch(cell) else cell for cell in cells]
+        yield number, cells
+
+
+def _quoted_rows(
+    path: Path, lines: Iterable[str], separator: str, spaced: bool, first_line: int
 ) -> Iterator[tuple[int, list[str]]]:
-    """With each row, the number of its last line."""
-    lines = itertools.islice(lines, skip, None)
-    if separator == usual == "\t":  # TSV has no quoting; otherwise one stray quote would swallow the rows after it
-        yield from enumerate((line.split("\t") for line in lines), skip + 1)
-        return
+    """With each row, the number of lines read so far."""
     csv.field_size_limit(MAX_LINE_BYTES)
-    reader, start = csv.reader((f"{line}\n" for line in lines), delimiter=separator, strict=True), skip + 1
+    reader = csv.reader((f"{line}\n" for line in lines), delimiter=separator, skipinitialspace=spaced, strict=True)
+    count = 0
     try:
         for row in reader:
-            yield skip + reader.line_num, row
-            start = skip + reader.line_num + 1
+            yield (count := reader.line_num), row
     except csv.Error as error:
         raise DataError(
-            f"The row from line {start:,} of {path} is not valid CSV ({error}). Put quotes around its fields, "
-            "and double the quotes within them."
+            f"The row from line {count + max(first_line, 1):,} of {path} is not valid CSV ({error}). "
+            "Put quotes around its fields, and double the quotes within them."
         ) from None
 
 

@@ -40,6 +40,8 @@ def test_nested_fields_read_alike_from_json_lines_and_parquet(tmp_path):
         ("a.csv#de", "sep=;\nen;de\na, b;x\n;\nb;y"),
         ("a.csv#de", "de\nen,de\na,x\nb,y\n"),
         ("a.csv#2", "a, b;x\nb;y\n"),
+        ("a.csv#de", 'en, de\na, x\nb, "y"\n'),
+        ("a.tsv#de", '"en"\t"de"\n"a\nb"\t"x"\n"c"\t"y"\n'),
         ("a.txt#2", "a\tx\nb\ty\n"),
         ("a.jsonl#refs.1", '{"Refs": ["a", "x"]}\n{"refs": ["b", "y"]}\n'),
         ("a.jsonl#a.b", '{"a.b": "x"}\n{"a": {"b": ["y"]}}\n'),
@@ -74,3 +76,8 @@ def test_what_is_broken_or_ambiguous_is_refused_with_its_cause(tmp_path, name, c
 
 def test_a_blank_value_in_a_single_column_keeps_its_row(tmp_path):
     assert field(tmp_path, "a.csv#text", 'text\na\n""\n\nb\n\n') == ["a", "", "", "b"]
+
+
+def test_tsv_keeps_quotes_as_text_but_undoes_a_spreadsheets_doubling(tmp_path):
+    content = '"He said ""no""."\ta\n"Go."\tb\n"Open\tc\n'
+    assert field(tmp_path, "a.tsv#1", content) == ['He said "no".', '"Go."', '"Open']

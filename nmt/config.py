@@ -235,6 +235,11 @@ class SearchConfig:
         if not self.sample and self.n_best > self.beam:
             raise ConfigError(f"{self.n_best} best outputs need a beam of at least {self.n_best}, not {self.beam}.")
 
+    @property
+    def rows(self) -> int:
+        """Sequences decoded side by side for each input: its beams, or its samples."""
+        return self.n_best if self.sample else self.beam
+
     def with_options(self, options: Mapping[str, Any]) -> "SearchConfig":
         """Options that are None change nothing."""
         for name, value in options.items():

@@ -49,7 +49,8 @@ def evaluate(
         role: name for role, name in {"outputs": hypothesis, "sources": source, "baseline": baseline}.items() if name
     }
     rows = list(read_rows(*files.values(), *reference))
-    texts = {role: [row[index] for row in joined(rows)] for index, role in enumerate(files)}
+    lines = list(joined(row[: len(files)] for row in rows))
+    texts = {role: [row[index] for row in lines] for index, role in enumerate(files)}
     references = [[text for v in row[len(files) :] for text in ([v] if isinstance(v, str) else v)] for row in rows]
     language, sources = target_language or language_of(reference[0]), texts.get("sources")
     if model:

@@ -25,10 +25,11 @@ def _separated(path: Path, field: str, usual: str) -> Iterator[Value]:
     width, blanks = None, 0
     header = head[header_line - 1] if header_line else ""
     bare = separator == usual == "\t" and not header.startswith('"')
-    lines = itertools.chain(head[max(header_line - 1, 0) :], lines)
-    rows = _bare_rows(lines) if bare else _quoted_rows(path, lines, separator, f"{separator} " in header, header_line)
-    for count, row in rows:
-        number = count + max(header_line - 1, 0)
+    first_line = max(header_line, 1)
+    lines = itertools.chain(head[first_line - 1 :], lines)
+    spaced = f"{separator} " in header
+    rows = _bare_rows(lines, first_line) if bare else _quoted_rows(path, lines, separator, spaced, first_line)
+    for number, row in rows:
         if all(map(is_blank, row)):
             blanks += 1
             continue
@@ -45,9 +46,9 @@ def _separated(path: Path, field: str, usual: str) -> Iterator[Value]:
         blanks = 0
 
 
-def _bare_rows(lines: Iterable[str]) -> Iterator[tuple[int, list[str]]]:
+def _bare_rows(lines: Iterable[str], first_line: int) -> Iterator[tuple[int, list[str]]]:
     """In TSV a quote is text, or a stray one would swallow rows. Only a spreadsheet's doubling is undone."""
-    for number, line in enumerate(lines, 1):
+    for number, line in enumerate(lines, first_line):
         cells = line.split("\t")
         if '""' in line:
             cells = [cell[1:-1].replace('""', '"') if _DOUBLED_QUOTES.fullmatch(cell) else cell for cell in cells]
@@ -57,16 +58,16 @@ def _bare_rows(lines: Iterable[str]) -> Iterator[tuple[int, list[str]]]:
 def _quoted_rows(
     path: Path, lines: Iterable[str], separator: str, spaced: bool, first_line: int
 ) -> Iterator[tuple[int, list[str]]]:
-    """With each row, the number of lines read so far."""
+    """With each row, the number of its last line."""
     csv.field_size_limit(MAX_LINE_BYTES)
     reader = csv.reader((f"{line}\n" for line in lines), delimiter=separator, skipinitialspace=spaced, strict=True)
-    count = 0
+    number = first_line - 1
     try:
         for row in reader:
-            yield (count := reader.line_num), row
+            yield (number := first_line - 1 + reader.line_num), row
     except csv.Error as error:
         raise DataError(
-            f"The row from line {count + max(first_line, 1):,} of {path} is not valid CSV ({error}). "
+            f"The row from line {number + 1:,} of {path} is not valid CSV ({error}). "
             "Put quotes around its fields, and double the quotes within them."
         ) from None
 

@@ -95,7 +95,7 @@ class Decoder:
         return found
 
     def _fitting(self, length: int) -> int:
-        beams, table = self.config.n_best if self.config.sample else self.config.beam, self.transformer.shared.weight
+        beams, table = self.config.rows, self.transformer.shared.weight
         each = bytes_per_input(self.info.shape, beams, self.config.max_length, length, table.element_size())
         device, budget = table.device.type, _CPU_BYTES if table.is_cpu else free_memory(table.device) // 2
         rows = min(_BATCH_ROWS[device], max(_BATCH_LOGITS[device] // len(table), 256))

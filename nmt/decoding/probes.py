@@ -66,10 +66,11 @@ def cross_attention(model: Transformer, source: Ragged, target: Ragged, layout: 
     """Of one pair."""
     batch, layers = _batch(source, target, layout, model.device), []
     memory = model.encode(batch.source)
+    sources, targets = len(layout.encoder_input(source).ids), len(layout.labels(target).ids)  # filler aside
 
     def recording(block: Attention, x: Tensor) -> Tensor:
-        keys = block.project(memory[: len(layout.encoder_input(source).ids)], "kv").chunk(2, dim=1)[0]
-        queries = block.q_proj(x[: len(layout.labels(target).ids)])
+        keys = block.project(memory[:sources], "kv").chunk(2, dim=1)[0]
+        queries = block.q_proj(x[:targets])
         by_head = (part.float().unflatten(1, (block.heads, -1)).transpose(0, 1) for part in (queries, keys))
         layers.append(attention_weights(next(by_head), next(by_head), x.new_zeros(())))
         return batch.cross.attend(memory, block, x)

@@ -35,7 +35,7 @@ def search(
 class _Search:
     def __init__(self, model: Transformer, sources: Ragged, layout: Layout, config: SearchConfig, keys: Keys) -> None:
         self.model, self.config, self.end, self.keys = model, config, layout.end, keys
-        self.beams = config.n_best if config.sample else config.beam
+        self.beams = config.rows
         self.branching = self.beams > 1 and not config.sample
         self.cache = DecoderCache(model, sources, self.beams)
         self.constraints = Constraints(sources, layout, config, model.device)

@@ -87,18 +87,19 @@ def _measure(name: str, hypotheses: Sequence[str], references: list[list[str]], 
         rouge = Rouge(name, stem=code in ("en", "eng", "xx"))
         lines = np.array([(rouge(*line), 1) for line in zip(hypotheses, references, strict=True)])
         return Measurement(lines, lambda sums: sums[0] / sums[1], rouge.signature)
-    metric = _sacrebleu(name, _BLEU_TOKENIZERS.get(code) or _tokenizer_for_script([texts[0] for texts in references]))
+    metric = _sacrebleu(name, references, code)
     lines = np.array(metric._extract_corpus_statistics(hypotheses, list(itertools.zip_longest(*references))), float)
     return Measurement(
         lines, lambda sums: metric._compute_score_from_stats(sums.tolist()).score, str(metric.get_signature())
     )
 
 
-def _sacrebleu(name: str, tokenizer: str) -> Any:
+def _sacrebleu(name: str, references: list[list[str]], code: str) -> Any:
     from sacrebleu.metrics import bleu, chrf, ter
 
     if name == "chrf":
         return chrf.CHRF()
+    tokenizer = _BLEU_TOKENIZERS.get(code) or _tokenizer_for_script([texts[0] for texts in references])
     if name == "ter":
         asian = tokenizer in ("zh", "ja-mecab")
         return ter.TER(normalized=asian, asian_support=asian)

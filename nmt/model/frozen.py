@@ -18,8 +18,7 @@ class FrozenLinear(nn.Module):
 
     def __init__(self, weight: Tensor, bias: Tensor) -> None:
         super().__init__()
-        supported = weight.dtype == torch.float32 or (weight.dtype == torch.bfloat16 and _has_bf16_kernels())
-        self._arranged = weight.is_cpu and torch.backends.mkldnn.is_available() and supported
+        self._arranged = weight.is_cpu and _has_kernels(weight.dtype)
         self._weight = torch.ops.mkldnn._reorder_linear_weight(weight, 128) if self._arranged else weight
         self._bias = bias
 
@@ -29,8 +28,10 @@ class FrozenLinear(nn.Module):
         return nn.functional.linear(x, self._weight, self._bias)
 
 
-def _has_bf16_kernels() -> bool:
-    return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+def _has_kernels(dtype: torch.dtype) -> bool:
+    if not torch.backends.mkldnn.is_available():
+        return False
+    return dtype == torch.float32 or (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
 @torch.no_grad()

@@ -134,7 +134,7 @@ class Transformer(nn.Module):
 
     def __init__(self, shape: Shape, rates: Dropouts = NO_DROPOUT) -> None:
         super().__init__()
-        self.shape, self.rates = shape, rates
+        self.shape = shape
         self.shared = _table(shape.vocab_size, shape.d_model)
         self.encoder = Stack(shape, rates, decoder=False)
         self.decoder = Stack(shape, rates, decoder=True)

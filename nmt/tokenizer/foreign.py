@@ -21,7 +21,7 @@ def load_foreign_tokenizer(folder: Path, architecture: str) -> Tokenizer:
     if (folder / _YANMTT_SPECIALS).is_file():
         return adopt(_yanmtt_bpe(folder), NATIVE, folder)
     if (folder / "spiece.model").is_file():
-        return adopt(_stock(folder, "AlbertTokenizer").backend_tokenizer, NATIVE, folder)
+        return adopt(_stock(folder, albert=True).backend_tokenizer, NATIVE, folder)
     if architecture == "bart" and (folder / BACKEND).is_file():  # it is whole, so transformers need not be imported
         return adopt(read_backend(folder / BACKEND), BART, folder)
     stock = _stock(folder)
@@ -29,16 +29,16 @@ def load_foreign_tokenizer(folder: Path, architecture: str) -> Tokenizer:
     return adopt(stock.backend_tokenizer, family, folder)
 
 
-def _stock(folder: Path, class_name: str = "AutoTokenizer") -> Any:
+def _stock(folder: Path, *, albert: bool = False) -> Any:
     import transformers
 
     patterns = (BACKEND, "*.model", "vocab.json")  # without any, transformers makes up an empty vocabulary
     try:
         if not any(any(folder.glob(pattern)) for pattern in patterns):
             raise ValueError(f"it has none of {', '.join(patterns)}")
-        stock = getattr(transformers, class_name).from_pretrained(folder, trust_remote_code=False)
-        if type(stock).__name__ == "AlbertTokenizer":  # IndicBART and YANMTT keep case and accents; Albert does not
-            stock = type(stock).from_pretrained(folder, do_lower_case=False, keep_accents=True)
+        stock = None if albert else transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        if albert or type(stock).__name__ == "AlbertTokenizer":  # IndicBART and YANMTT keep case and accents
+            stock = transformers.AlbertTokenizer.from_pretrained(folder, do_lower_case=False, keep_accents=True)
     except Exception as error:  # transformers and `tokenizers` raise errors of every type
         raise ModelError(f"The tokenizer in {folder} cannot be loaded: {' '.join(str(error).split())}") from None
     return stock

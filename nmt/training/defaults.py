@@ -22,7 +22,7 @@ PRESET = {"cpu": "tiny", "cuda": "small"}
 BATCH_TOKENS = {"cpu": 2048, "cuda": 8192}
 EPOCHS = 20
 RATE_AT_WIDTH_256 = {"muon": 3e-3, "adamw": 1e-3}  # wider models get less, by the root of the width
-RATE_IF_IMPORTED = {"muon": 1e-4, "adamw": 1e-4}  # at width 768, and lower in proportion for wider models
+RATE_IF_IMPORTED = 1e-4  # at width 768; wider models get less, by the cube of the width
 RATE_FOR_LORA = 5e-4
 DOCUMENT_LENGTH = 512  # as in mBART
 SEARCH: dict[Task, dict[str, Any]] = {"summarize": {"no_repeat_ngram": 3}}
@@ -67,7 +67,7 @@ def training_defaults(
     train = with_defaults(train, optimizer="adamw" if imported or config.model.lora_rank else "muon", schedule="linear")
     rate = RATE_AT_WIDTH_256[str(train.optimizer)] * min(256 / shape.d_model, 1) ** 0.5
     if imported:
-        rate = RATE_IF_IMPORTED[str(train.optimizer)] * min(768 / shape.d_model, 1) ** 3
+        rate = RATE_IF_IMPORTED * min(768 / shape.d_model, 1) ** 3
     train = with_defaults(train, lr=float(f"{RATE_FOR_LORA if config.model.lora_rank else rate:.2g}"))
     if not train.batch_examples:
         tokens = max(_batch_tokens(corpora, device, imported), longest_target(corpora, config.data.max_length or 0))

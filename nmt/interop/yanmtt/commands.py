@@ -11,6 +11,8 @@ from nmt.errors import ConfigError
 from nmt.interop.yanmtt.flags import NEEDLESS, Script, parse, refuse
 from nmt.interop.yanmtt.models import Flags, language, model_for, own_model
 from nmt.interop.yanmtt.training import training_arguments
+from nmt.model.folder import read_info
+from nmt.model.locating import find_model
 
 log = logging.getLogger(__name__)
 
@@ -87,9 +89,6 @@ def _decoding(flags: Flags, on_gpu: bool) -> list[Command]:
 
 def _fills_masks(model: str, codes: dict[str, str]) -> bool:
     """YANMTT's way to ask for it is to decode from a language into itself with a denoising model."""
-    from nmt.model.folder import read_info
-    from nmt.model.locating import find_model
-
     if len(codes) < 2 or codes["--from"] != codes["--to"]:
         return False
     info = read_info(find_model(model))

@@ -8,9 +8,11 @@ from typing import Any
 from nmt.data.cache import Cache
 from nmt.errors import ConfigError
 from nmt.files import file_hash
+from nmt.interop.yanmtt.checkpoints import from_yanmtt
 from nmt.interop.yanmtt.flags import refuse
 from nmt.tokenizer.foreign import load_foreign_tokenizer
 from nmt.tokenizer.storage import MANIFEST, save_tokenizer
+from nmt.training.checkpoints import Checkpoints
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +34,7 @@ def own_model(name: str) -> str:
         return name
     if re.search(r"\.best_dev_bleu\.(?!global)", name):
         log.info(f"A run keeps one best model, over all its dev sets. That stands in for {name}.")
-    return str(Path(parts[1], "checkpoints", f"step-{int(parts[2]):08}")) if parts[2] else parts[1]
+    return str(Checkpoints(Path(parts[1])).path(int(parts[2]))) if parts[2] else parts[1]
 
 
 def model_for(name: str, flags: Flags, default_heads: int) -> str:
@@ -40,8 +42,6 @@ def model_for(name: str, flags: Flags, default_heads: int) -> str:
     name = own_model(flags.get("locally_fine_tuned_model_path", name) if official else name)
     if not Path(name).is_file():
         return name
-    from nmt.interop.yanmtt.checkpoints import from_yanmtt
-
     described = {
         "official": official,
         "tokenizer": None if official else flags.get("tokenizer_name_or_path"),

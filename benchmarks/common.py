@@ -62,13 +62,6 @@ def seconds_of(function):
     return time.perf_counter() - started, result
 
 
-def matrix_rate(device, dtype):
-    """The best of several large products, in FLOP/s."""
-    size = 8192 if device == "cuda" else 2048
-    a, b = (torch.randn(size, size, device=device).to(dtype) for _ in range(2))
-    return 2 * size**3 / min(seconds_of(lambda: a @ b.T)[0] for _ in range(20))
-
-
 def machine(device):
     info = Path("/proc/cpuinfo").read_text().splitlines() if Path("/proc/cpuinfo").exists() else []
     processor = next((line.partition(": ")[2] for line in info if line.startswith("model name")), platform.processor())

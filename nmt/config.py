@@ -14,7 +14,6 @@ Device = Literal["auto", "cpu", "cuda"]
 Precision = Literal["auto", "bf16", "fp16", "fp32"]
 
 MIN_LENGTH = 4  # two subwords beside `</s>` and the language tag
-DEFAULT_VOCAB_SIZE = 8000
 
 
 def _require_range(
@@ -31,7 +30,7 @@ def _require_range(
 @dataclass(frozen=True, kw_only=True)
 class TokenizerConfig:
     path: str | None = None  # a folder from `nmt tokenizer`; left out, one is built from the training text
-    vocab_size: int | None = None  # of the tokenizer to build, tags included; default 8,000
+    vocab_size: int | None = None  # of the tokenizer to build, tags included; default: by the amount of text
     algorithm: Literal["bpe", "unigram"] = "bpe"  # how subwords are learnt
     extra_tokens: list[str] = field(default_factory=list)  # such as <formal>: one id each, where they start a word
     character_coverage: float = 0.9995  # share of the text whose characters get ids; rarer ones are spelt in bytes
@@ -45,7 +44,7 @@ class TokenizerConfig:
 class ModelConfig:
     init: str | None = None  # a run, model or hub name to start from; it brings its shape and tokenizer
     architecture: Literal["mbart", "bart"] | None = None  # norm before (default) or after each block
-    preset: Literal["tiny", "small", "base", "large"] | None = None  # default: tiny on a CPU, small on a GPU
+    preset: Literal["micro", "tiny", "small", "base", "large"] | None = None  # default: by corpus and budget
     d_model: int | None = None  # the width; this and the next four override the preset
     heads: int | None = None  # of each attention block
     ffn_dim: int | None = None  # the width inside feed-forward blocks
@@ -54,7 +53,7 @@ class ModelConfig:
     positions: int | None = None  # rows of the position table, the ceiling for data.max_length; default 1,024
     activation: Literal["gelu", "gelu_new", "relu", "silu"] | None = None  # default gelu
     scale_embedding: bool | None = None  # multiply token embeddings by the root of d_model; default false
-    dropout: float | None = None  # on embeddings and on each block's output; default 0.1
+    dropout: float | None = None  # on embeddings and on each block's output; default: by how often the data repeats
     attention_dropout: float = 0.0  # on attention weights
     activation_dropout: float = 0.0  # inside the feed-forward blocks
     freeze: list[str] = field(default_factory=list)  # parameters to leave untrained, such as encoder or *.fc1
@@ -142,7 +141,7 @@ class TrainConfig:
     steps: int | None = None  # optimizer updates; the first budget to be spent ends the run
     epochs: float | None = None  # one is as many examples as all corpora hold; with no budget given, 20
     minutes: float | None = None  # wall time of the loop, validation and saving included
-    batch_tokens: int | None = None  # target tokens per update, over all processes; default: by device, task and model
+    batch_tokens: int | None = None  # target tokens per update, over all processes; default: by device, task, budget
     batch_examples: int | None = None  # examples per update, in place of batch_tokens
     micro_batch_tokens: int | None = None  # per process, pass and side; affects memory only; default: what fits
     precision: Precision = "auto"  # auto: bf16 where the hardware has it, else fp16 on a GPU and fp32 on a CPU
@@ -150,11 +149,12 @@ class TrainConfig:
     recompute: bool = False  # activation checkpointing: far less memory for a third more arithmetic
     optimizer: Literal["muon", "adamw"] | None = None  # default muon; adamw for imported models and LoRA
     lr: float | None = None  # peak learning rate; default: by optimizer, width and origin of the model
-    weight_decay: float = 0.1  # on the layers' matrices only
+    weight_decay: float | None = None  # on matrices and token embeddings; default 0.1, more in short runs from scratch
     adam_epsilon: float = 1e-8  # added to the denominator of AdamW's step
     warmup_steps: int | None = None  # default: a tenth of the budget, at most 4,000 updates
     schedule: Literal["linear", "cosine", "inverse_sqrt", "wsd", "plateau", "constant"] | None = None  # default linear
     label_smoothing: float | None = None  # default 0.1, in pretraining 0
+    r_drop: float | None = None  # weight of R-Drop, which doubles the work; default: by how often the data repeats
     clip_norm: float = 1.0  # limit on the gradient's global norm; 0 turns clipping off
     reset_optimizer: bool = True  # false: model.init also brings its optimizer, schedule and step
     log_every: int = 10  # updates per row of metrics.jsonl
@@ -172,7 +172,7 @@ class TrainConfig:
         _require_range(self, "train.", "log_every validate_every patience save_every keep keep_every", 1)
         _require_range(self, "train.", "epochs minutes save_minutes", 1e-6)
         _require_range(self, "train.", "adam_epsilon", 1e-20)
-        _require_range(self, "train.", "lr weight_decay warmup_steps clip_norm", 0)
+        _require_range(self, "train.", "lr weight_decay r_drop warmup_steps clip_norm", 0)
         _require_range(self, "train.", "label_smoothing", 0, 1)
         if self.batch_tokens and self.batch_examples:
             raise ConfigError("train.batch_tokens and train.batch_examples both size the update; set only one.")

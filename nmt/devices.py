@@ -1,8 +1,10 @@
 """Choosing the device and the precision. What was asked for is used or refused, never replaced."""
 
 import ctypes
+import mmap
 import os
 import platform
+import timeit
 from pathlib import Path
 
 import psutil
@@ -48,12 +50,24 @@ def describe(device: torch.device) -> str:
     return f"cpu ({torch.get_num_threads()} thread{'s' * (torch.get_num_threads() > 1)})"
 
 
-def keep_freed_memory() -> None:
+def matrix_rate(device: torch.device, dtype: torch.dtype, size: int) -> float:
+    """FLOP/s in the fastest of several products of square matrices."""
+    matrix = torch.randn(size, size, generator=torch.Generator().manual_seed(0)).to(device, dtype)
+    return float(2 * size**3 / min(timeit.repeat(lambda: (matrix @ matrix.T)[0, 0].item(), number=1, repeat=20)))
+
+
+def keep_freed_memory(expected_bytes: int = 0) -> None:
     """By default glibc hands each large tensor's pages back to the kernel, and faulting them in again is slow."""
-    if _GLIBC:
-        trim_threshold, mmap_max = -1, -4
-        _GLIBC.mallopt(trim_threshold, 2**31 - 1)
-        _GLIBC.mallopt(mmap_max, 0)
+    if not _GLIBC:
+        return
+    trim_threshold, mmap_max, never = -1, -4, -1
+    _GLIBC.mallopt(trim_threshold, never)
+    _GLIBC.mallopt(mmap_max, 0)
+    # The heap gets room to grow into, in huge pages. Addresses take no memory until they are used.
+    size, _GLIBC.malloc.restype = ctypes.c_size_t(expected_bytes), ctypes.c_void_p
+    if expected_bytes and (start := _GLIBC.malloc(size)):
+        _GLIBC.madvise(ctypes.c_void_p(start - start % mmap.PAGESIZE), size, mmap.MADV_HUGEPAGE)
+        _GLIBC.free(ctypes.c_void_p(start))
 
 
 def memory_in_use() -> int:

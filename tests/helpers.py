@@ -65,7 +65,7 @@ def settings(output, *overrides, train=None, dev=(), **sections):
         "output": str(output),
         "device": "cpu",
         "tokenizer": {"vocab_size": 600},
-        "model": TINY,
+        "model": TINY | {"dropout": 0.1},
         "data": {"train": train or [pair("train")], "dev": list(dev)},
         "train": {"steps": 3, "batch_tokens": 256, "log_every": 1, "precision": "fp32"},
     }

@@ -11,9 +11,11 @@ import tempfile
 from pathlib import Path
 from statistics import geometric_mean
 
-from benchmarks.common import NMT, matrix_rate, options, report, run
+import torch
+
+from benchmarks.common import NMT, options, report, run
 from benchmarks.training.workloads import WORKLOADS, prepare
-from nmt.devices import DTYPES
+from nmt.devices import DTYPES, matrix_rate
 
 RIVALS = ["allocator", "compiled", "trainer", "eole"]
 
@@ -83,7 +85,8 @@ def main():
     for name in arguments.workloads:
         with tempfile.TemporaryDirectory() as folder:
             job = prepare(WORKLOADS[name], arguments.corpora.resolve(), arguments.device, Path(folder))
-            rate = matrix_rate(arguments.device, DTYPES[job["precision"]])
+            size = 8192 if arguments.device == "cuda" else 2048
+            rate = matrix_rate(torch.device(arguments.device), DTYPES[job["precision"]], size)
             results = contest(Path(folder), job, arguments.rivals, arguments)
         for contestant, row in results.items():
             gain, share = results["nmt"]["tokens/s"] / row["tokens/s"], row["tokens/s"] * job["flop_per_token"] / rate

@@ -43,7 +43,7 @@ def padded(examples):
     }
 
 
-def sorted_batches(examples, tokens):
+def sorted_batches(examples, tokens, seed=1):
     """Sorted by the side with more tokens and then by the other, cut by real target tokens, and shuffled."""
     major = max((0, 1), key=lambda side: sum(len(example[side]) for example in examples))
     batches, size = [[]], 0
@@ -52,7 +52,7 @@ def sorted_batches(examples, tokens):
             batches, size = [*batches, []], 0
         batches[-1].append(example)
         size += len(example[1]) - 1
-    return random.Random(1).sample(batches[:-1], len(batches) - 1)
+    return random.Random(seed).sample(batches[:-1], len(batches) - 1)
 
 
 def create_model(job, attention):
@@ -63,7 +63,7 @@ def create_model(job, attention):
 def loop(model, batches, job, rate=lambda step: 1):
     """The tuned loop. Yields each update's loss and real target tokens."""
     device, dtype = job["device"], DTYPES[job["precision"]]
-    matrices = [p for name, p in model.named_parameters() if name.endswith(("proj.weight", "fc1.weight", "fc2.weight"))]
+    matrices = [p for name, p in model.named_parameters() if p.ndim == 2 and "embed_positions" not in name]
     others = [p for p in model.parameters() if not any(p is matrix for matrix in matrices)]
     groups = [{"params": matrices, "weight_decay": 0.1}, {"params": others, "weight_decay": 0}]
     optimizer = torch.optim.AdamW(groups, job["lr"], (0.9, 0.98), fused=True)
@@ -127,7 +127,7 @@ def main(folder, kind):
         rows = trainer(create_model(job, "sdpa"), examples, job, folder)
     else:
         if "allocator" in kind:
-            keep_freed_memory()
+            keep_freed_memory(2**33)
         batches = [padded(batch) for batch in sorted_batches(examples, job["batch_tokens"])[: job["steps"]]]
         model = create_model(job, kind.rpartition("-")[2])
         updates = loop(model, batches, job | {"compiled": kind.startswith("compiled")})

@@ -50,6 +50,8 @@ def prepare(workload, corpora, device, folder):
         "optimizer": "adamw",
         "lr": RATE,
         "label_smoothing": SMOOTHING,
+        "r_drop": 0,
+        "weight_decay": 0.1,
         "log_every": 1,
     }
     settings = {
@@ -73,7 +75,7 @@ def prepare(workload, corpora, device, folder):
         "device": device,
         "precision": plan.config.train.precision,
         "model": stock_config(plan.info.shape) | {"dropout": DROPOUT},
-        "flop_per_token": _flop_per_token(plan.info.shape, len(examples.source.ids) / len(examples.labels.ids)),
+        "flop_per_token": plan.info.shape.training_flop(len(examples.source.ids) / len(examples.labels.ids), 1),
         "longer_side": float(
             np.maximum(examples.source.lengths, examples.labels.lengths).sum() / len(examples.labels.ids)
         ),
@@ -94,11 +96,3 @@ def _tokenizer(files, vocab_size, folder):
     language = tokenizer.languages[0]
     save_tokenizer(replace(tokenizer, backend=table.backend()), folder / "filled", language, language)
     return folder / "filled"
-
-
-def _flop_per_token(shape, sources_per_target):
-    """Six for each weight that a token meets. Attention's own products are not counted."""
-    square, ffn = shape.d_model**2, 2 * shape.d_model * shape.ffn_dim
-    on_source = shape.encoder_layers * (4 * square + ffn) + shape.decoder_layers * 2 * square
-    on_target = shape.decoder_layers * (6 * square + ffn) + shape.vocab_size * shape.d_model
-    return 6 * (sources_per_target * on_source + on_target)

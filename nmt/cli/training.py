@@ -10,7 +10,7 @@ from typer import Argument, Option
 import nmt
 from nmt.cli.options import From, NewFolder, To
 from nmt.cli.output import print_text
-from nmt.config import DEFAULT_VOCAB_SIZE, Task, TokenizerConfig
+from nmt.config import Task, TokenizerConfig
 from nmt.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ Output = Annotated[str | None, Option(metavar="DIR", help="The run folder. The s
 def tokenizer(
     files: Annotated[list[str], Argument(metavar="FILE...", help="Text in all the languages to come.")],
     output: NewFolder,
-    vocab_size: Annotated[int, Option(min=1, metavar="N", help="Subwords and tags.")] = DEFAULT_VOCAB_SIZE,
+    vocab_size: Annotated[int | None, Option(min=1, metavar="N", help="Default: by the amount of text.")] = None,
     languages: Annotated[str | None, Option(metavar="en,de", help="Default: the files' extensions.")] = None,
     algorithm: Annotated[Literal["bpe", "unigram"], Option(help="How subwords are learnt.")] = "bpe",
     extra_token: Annotated[list[str] | None, Option(metavar="<name>", help="Gets one id; may be repeated.")] = None,

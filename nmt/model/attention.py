@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from nmt.ragged import Ints
 
 # On a CPU the fused kernel is two to five times slower than plain products, which however keep all their scores.
 PLAIN_PRODUCTS_UP_TO = 1024  # queries
+_SELF_SCORE = 32**0.5  # the logit that a token first gives itself
 
 
 class Attention(nn.Module):
@@ -32,6 +34,18 @@ class Attention(nn.Module):
         if any(type(linear) is not nn.Linear for linear in linears):  # wrapped in adapters
             return torch.cat([linear(x) for linear in linears], dim=-1)
         return functional.linear(x, *joined_weights(linears))
+
+    @torch.no_grad()
+    def start_matching(self, *, copying: bool) -> None:
+        """First weights with which like attends to like and, if `copying`, passes on what it finds there.
+
+        Nearby positions and shared subwords are then aligned from the start, which is slow to learn from noise.
+        """
+        width = self.q_proj.in_features
+        nn.init.normal_(self.q_proj.weight, std=(_SELF_SCORE / width / (width / self.heads) ** 0.5) ** 0.5)
+        self.k_proj.weight.copy_(self.q_proj.weight)
+        if copying:
+            self.out_proj.weight.copy_(nn.init.orthogonal_(self.v_proj.weight).T)
 
     def projections(self, parts: str) -> list[nn.Linear]:
         return [getattr(self, f"{part}_proj") for part in parts]
@@ -94,11 +108,35 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None, r
     length = queries.shape[2]
     if queries.is_cpu and length <= PLAIN_PRODUCTS_UP_TO:
         bias = _causal_bias(PLAIN_PRODUCTS_UP_TO, queries.dtype)[:length, :length] if bias is None else bias
-        weights = attention_weights(queries, keys, bias)
+        weights = _Weights.apply(queries, keys, bias)
         return dropout(weights, rate, draw(weights, rate)) @ values
     mask = None if bias is None else bias.to(queries.dtype)
     return functional.scaled_dot_product_attention(queries, keys, values, mask, rate, is_causal=bias is None)
 
 
 def attention_weights(queries: Tensor, keys: Tensor, bias: Tensor) -> Tensor:
-    return torch.add(bias.to(queries.dtype), queries @ keys.mT, alpha=queries.shape[-1] ** -0.5).softmax(-1)
+    scores = queries @ keys.mT
+    torch.add(bias.to(scores.dtype), scores, alpha=queries.shape[-1] ** -0.5, out=scores)
+    return _widened(scores).softmax(-1).to(scores.dtype)
+
+
+def _widened(rows: Tensor) -> Tensor:
+    """A CPU takes half-precision rows that do not fill a vector register one element at a time."""
+    return rows.float() if rows.shape[-1] < 32 else rows
+
+
+class _Weights(torch.autograd.Function):
+    """Autograd would scale the gradient of the scores, which is large, and leave that of the keys transposed."""
+
+    @staticmethod
+    def forward(ctx: Any, queries: Tensor, keys: Tensor, bias: Tensor) -> Tensor:
+        weights = attention_weights(queries, keys, bias)
+        ctx.save_for_backward(queries, keys, weights)
+        return weights
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
+        queries, keys, weights = ctx.saved_tensors
+        gradient, scale = _widened(gradient), queries.shape[-1] ** -0.5
+        scores = torch._softmax_backward_data(gradient, _widened(weights), -1, gradient.dtype).to(weights.dtype)
+        return (scores @ keys).mul_(scale), (scores.mT @ queries).mul_(scale), None

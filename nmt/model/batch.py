@@ -37,12 +37,22 @@ class Batch:
     target: Stream
     cross: AttentionPlan
     labels: Tensor
+    paired: Tensor | None  # if the examples are there twice, the target's tokens with each beside its twin
 
     @classmethod
-    def build(cls, source: Ragged, target: Ragged, labels: Ragged, device: torch.device) -> "Batch":
+    def build(
+        cls, source: Ragged, target: Ragged, labels: Ragged, device: torch.device, twice: bool = False
+    ) -> "Batch":
+        paired = None
+        if twice:
+            real = 2 * len(labels.ids)
+            order = np.append(np.arange(real).reshape(2, -1).T, np.arange(real, stream_size(real)))
+            paired = torch.from_numpy(order).to(device)
+            source, target, labels = (Ragged.concatenate([side, side]) for side in (source, target, labels))
         return cls(
             Stream.build(source, device),
             Stream.build(target, device, causal=True),
             AttentionPlan.build(target.lengths, source.lengths, device),
             _with_filler(labels.ids, device, NO_LABEL),
+            paired,
         )

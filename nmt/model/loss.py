@@ -5,6 +5,7 @@ takes a tile of that block in fp32: on a CPU, few enough rows to stay in cache.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -12,23 +13,32 @@ from torch import Tensor
 
 NO_LABEL = -1
 TILE_LOGITS = {"cpu": 2**19, "cuda": 2**26}
-_BLOCK_LOGITS, _MIN_BLOCK_ROWS = {"cpu": 2**22, "cuda": 2**28}, 512
+_BLOCK_LOGITS, _MIN_BLOCK_ROWS = {"cpu": 2**23, "cuda": 2**28}, 512
 
 
 def block_rows(vocab_size: int, width: int, device: torch.device) -> int:
     """As many rows as the table has columns make logits no larger than the table itself."""
-    return max(_BLOCK_LOGITS[device.type] // vocab_size // 64 * 64, _MIN_BLOCK_ROWS, width)
+    return max(_BLOCK_LOGITS[device.type] // vocab_size // 64 * 64, _MIN_BLOCK_ROWS, width // 2 * 2)
+
+
+@dataclass(frozen=True)
+class Objective:
+    smoothing: float = 0.0
+    r_drop: float = 0.0  # above 0, rows 2n and 2n + 1 predict one token, and are also trained to agree
+
+
+PLAIN = Objective()
 
 
 def cross_entropy(
-    hidden: Tensor, table: Tensor, bias: Tensor, labels: Tensor, smoothing: float, weight: Tensor | float
+    hidden: Tensor, table: Tensor, bias: Tensor, labels: Tensor, objective: Objective, weight: Tensor | float
 ) -> Tensor:
     """The summed loss of the logits `hidden @ table.T + bias`. Its gradient is that of `weight` times the sum.
 
     The gradient is made block by block in the forward pass, so its weight, fp16's loss scale included, is needed here,
-    and the result must be backpropagated as it is.
+    and the result must be backpropagated as it is. R-Drop's term is in the gradient alone.
     """
-    return _BlockedCrossEntropy.apply(hidden, table, bias, labels, smoothing, weight)
+    return _BlockedCrossEntropy.apply(hidden, table, bias, labels, objective, weight)
 
 
 def log_probabilities(hidden: Tensor, logits_of: Callable[[Tensor], Tensor], vocab_size: int, labels: Tensor) -> Tensor:
@@ -44,7 +54,7 @@ def log_probabilities(hidden: Tensor, logits_of: Callable[[Tensor], Tensor], voc
 class _BlockedCrossEntropy(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, hidden: Tensor, table: Tensor, bias: Tensor, labels: Tensor, smoothing: float, weight: Tensor
+        ctx: Any, hidden: Tensor, table: Tensor, bias: Tensor, labels: Tensor, objective: Objective, weight: Tensor
     ) -> Tensor:
         device, (vocab_size, width) = hidden.device, table.shape
         dtype = torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else table.dtype
@@ -52,14 +62,14 @@ class _BlockedCrossEntropy(torch.autograd.Function):
         weights, losses = real * weight, torch.empty(len(labels), 1, device=device)
         hidden_gradient, table_gradient = torch.empty_like(hidden), None
         hidden, table = hidden.to(dtype), table.to(dtype)
-        size, tile = block_rows(vocab_size, width, device), max(TILE_LOGITS[device.type] // vocab_size, 8)
+        size, tile = block_rows(vocab_size, width, device), max(TILE_LOGITS[device.type] // vocab_size // 8 * 8, 8)
         space = hidden.new_empty(min(size, len(hidden)), vocab_size)
         for start in range(0, len(hidden), size):
             block = slice(start, start + size)
             logits = torch.mm(hidden[block], table.T, out=space[: len(hidden) - start])
             for rows in (slice(first, first + tile) for first in range(0, len(logits), tile)):
                 losses[block][rows] = _logits_to_gradient(
-                    logits[rows], bias, gold[block][rows], weights[block][rows], smoothing
+                    logits[rows], bias, gold[block][rows], weights[block][rows], objective
                 )
             hidden_gradient[block] = logits @ table
             if not ctx.needs_input_grad[1]:
@@ -77,18 +87,29 @@ class _BlockedCrossEntropy(torch.autograd.Function):
         return *gradients, None, None, None, None
 
 
-def _logits_to_gradient(logits: Tensor, bias: Tensor, gold: Tensor, weights: Tensor, smoothing: float) -> Tensor:
+def _logits_to_gradient(logits: Tensor, bias: Tensor, gold: Tensor, weights: Tensor, objective: Objective) -> Tensor:
     """Overwrites a tile of logits with their gradient, and returns its losses."""
-    exact = logits.float().add_(bias)
-    probabilities = exact.softmax(-1)
-    right = probabilities.gather(1, gold)
-    losses = -right.clamp(min=1e-37).log()
+    exact, smoothing = logits.float().add_(bias), objective.smoothing
+    gradient = exact.softmax(-1)
+    losses = -gradient.gather(1, gold).clamp(min=1e-37).log()
     if smoothing:
         losses += smoothing * (exact.gather(1, gold) - exact.mean(-1, keepdim=True))
-        probabilities -= smoothing / logits.shape[1]
-    probabilities.scatter_(1, gold, right - (1 - smoothing + smoothing / logits.shape[1]))
-    logits.copy_(probabilities.mul_(weights))
+    if objective.r_drop:
+        _add_disagreement(gradient, exact, objective.r_drop)
+    if smoothing:
+        gradient -= smoothing / logits.shape[1]
+    gradient.scatter_(1, gold, gradient.gather(1, gold) - (1 - smoothing))
+    logits.copy_(gradient.mul_(weights))
     return losses
+
+
+def _add_disagreement(probabilities: Tensor, logits: Tensor, weight: float) -> None:
+    """Adds the gradient of `weight` times the mean of KL(p || q) and KL(q || p), for each pair of rows."""
+    p, q = probabilities[::2], probabilities[1::2]
+    ratio, gap = logits[::2].sub_(logits[1::2]), p - q  # log(p / q), but for a constant
+    for own, step in ((p, weight / 2), (q, -weight / 2)):
+        weighted = own * ratio
+        own.mul_(1 - step * weighted.sum(-1, keepdim=True)).add_(weighted.add_(gap), alpha=step)
 
 
 def _accumulate(total: Tensor, part: Tensor) -> None:

@@ -9,6 +9,7 @@ from nmt.errors import ConfigError
 POSITION_OFFSET = 2  # BART's position p is row p + 2 of its table
 
 PRESETS = {
+    "micro": {"d_model": 128, "heads": 4, "ffn_dim": 512, "encoder_layers": 3, "decoder_layers": 3},
     "tiny": {"d_model": 256, "heads": 4, "ffn_dim": 1024, "encoder_layers": 3, "decoder_layers": 3},
     "small": {"d_model": 512, "heads": 8, "ffn_dim": 2048, "encoder_layers": 6, "decoder_layers": 6},
     "base": {"d_model": 768, "heads": 12, "ffn_dim": 3072, "encoder_layers": 6, "decoder_layers": 6},
@@ -38,13 +39,23 @@ class Shape:
         return self.architecture == "mbart"
 
     @property
-    def parameters(self) -> int:
-        """The parameter count, known without allocating anything."""
+    def layer_parameters(self) -> int:
         d = self.d_model
         attention, ffn = 4 * d * d + 6 * d, 2 * d * self.ffn_dim + self.ffn_dim + 3 * d  # each with its norm
-        stack = (self.positions + POSITION_OFFSET) * d + (4 if self.pre_norm else 2) * d
-        layers = self.encoder_layers * (attention + ffn) + self.decoder_layers * (2 * attention + ffn)
-        return self.vocab_size * d + 2 * stack + layers
+        return self.encoder_layers * (attention + ffn) + self.decoder_layers * (2 * attention + ffn)
+
+    @property
+    def parameters(self) -> int:
+        """The parameter count, known without allocating anything."""
+        stack = self.positions + POSITION_OFFSET + (4 if self.pre_norm else 2)
+        return (self.vocab_size + 2 * stack) * self.d_model + self.layer_parameters
+
+    def training_flop(self, source_tokens: float, target_tokens: float) -> float:
+        """Six for each weight that a token meets. Attention's own products are not counted."""
+        square, ffn = self.d_model**2, 2 * self.d_model * self.ffn_dim
+        on_source = self.encoder_layers * (4 * square + ffn) + self.decoder_layers * 2 * square
+        on_target = self.decoder_layers * (6 * square + ffn) + self.vocab_size * self.d_model
+        return 6 * (source_tokens * on_source + target_tokens * on_target)
 
     def settings(self) -> dict[str, object]:
         """The part of the shape that has a setting under `model`."""

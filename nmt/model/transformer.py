@@ -18,7 +18,7 @@ from nmt.model.attention import Attend, Attention
 from nmt.model.batch import Batch, Stream
 from nmt.model.dropout import draw, dropout
 from nmt.model.fusion import fusable
-from nmt.model.loss import cross_entropy, log_probabilities
+from nmt.model.loss import PLAIN, Objective, cross_entropy, log_probabilities
 from nmt.model.shape import POSITION_OFFSET, Shape
 
 INIT_GAIN = 0.5  # over the root of the inputs; at width 768 that is about BART's 0.02
@@ -145,11 +145,13 @@ class Transformer(nn.Module):
     def device(self) -> torch.device:
         return self.shared.weight.device
 
-    def forward(self, batch: Batch, smoothing: float = 0.0, weight: Tensor | float = 1.0) -> Tensor:
-        """The batch's summed loss; see `cross_entropy` for `weight`."""
+    def forward(self, batch: Batch, objective: Objective = PLAIN, weight: Tensor | float = 1.0) -> Tensor:
+        """The batch's summed loss; see `cross_entropy` for `weight`. R-Drop needs a batch built `twice`."""
         embedded, table = _TiedLookup.apply(self.shared.weight, torch.cat([batch.source.ids, batch.target.ids]))
-        hidden = self.hidden_states(batch, *embedded.tensor_split([len(batch.source.ids)]))
-        return cross_entropy(hidden, table, self.final_logits_bias, batch.labels, smoothing, weight)
+        hidden, labels = self.hidden_states(batch, *embedded.tensor_split([len(batch.source.ids)])), batch.labels
+        if batch.paired is not None:
+            hidden, labels = hidden.index_select(0, batch.paired), labels[batch.paired]
+        return cross_entropy(hidden, table, self.final_logits_bias, labels, objective, weight)
 
     def log_probabilities(self, batch: Batch) -> Tensor:
         return log_probabilities(self.hidden_states(batch), self.logits, self.shape.vocab_size, batch.labels)
@@ -181,6 +183,9 @@ class Transformer(nn.Module):
             if isinstance(module, nn.Linear):
                 nn.init.normal_(module.weight, std=INIT_GAIN * module.in_features**-0.5)
                 nn.init.zeros_(module.bias)
+        for name, block in self.named_modules():
+            if isinstance(block, Attention):
+                block.start_matching(copying=name.endswith("encoder_attn"))
         for table in (self.encoder.embed_positions.weight, self.decoder.embed_positions.weight):
             rows, width = table.shape
             column = torch.arange(width)

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import sentencepiece
 
-from nmt.config import DEFAULT_VOCAB_SIZE, TokenizerConfig
+from nmt.config import TokenizerConfig
 from nmt.errors import ConfigError, DataError
 from nmt.tokenizer.export import CONTROLS, lossless_backend
 from nmt.tokenizer.layout import NATIVE
@@ -18,15 +18,25 @@ from nmt.tokenizer.wrapper import Tokenizer
 
 log = logging.getLogger(__name__)
 
+VOCAB_FROM_CHARACTERS = {0: 4000, 1_500_000: 8000, 50_000_000: 16_000, 250_000_000: 32_000}
 MIN_SAMPLE, SAMPLE_PER_PIECE, MAX_SAMPLE = 20_000_000, 1000, 300_000_000  # characters, over all languages
 _PASSAGE = 1000  # characters; SentencePiece skips long lines and aborts on very long words
 _MAX_REPEATS = 10
 
 
 def train_tokenizer(texts: Mapping[str, Iterable[str]], languages: Sequence[str], config: TokenizerConfig) -> Tokenizer:
-    """`texts` has the lines of each language. The vocabulary size counts the tags of `languages`."""
-    vocab_size, extra_tokens = config.vocab_size or DEFAULT_VOCAB_SIZE, list(dict.fromkeys(config.extra_tokens))
-    sample = balanced_sample(texts.values(), min(max(SAMPLE_PER_PIECE * vocab_size, MIN_SAMPLE), MAX_SAMPLE))
+    """`texts` has the lines of each language, which are read once. The vocabulary size counts their tags."""
+    characters, extra_tokens = 0, list(dict.fromkeys(config.extra_tokens))
+
+    def counted(lines: Iterable[str]) -> Iterator[str]:
+        nonlocal characters
+        for line in lines:
+            characters += len(line)
+            yield line
+
+    limit = min(max(SAMPLE_PER_PIECE * (config.vocab_size or 0), MIN_SAMPLE), MAX_SAMPLE)
+    sample = balanced_sample(map(counted, texts.values()), limit)
+    vocab_size = config.vocab_size or max(size for start, size in VOCAB_FROM_CHARACTERS.items() if characters >= start)
     proto = _learn(sample, vocab_size, len(set(languages)) + len(extra_tokens), config)
     pieces = sentencepiece.SentencePieceProcessor(model_proto=proto)
     for token in extra_tokens:

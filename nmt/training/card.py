@@ -7,7 +7,8 @@ from nmt.training.plan import Plan
 
 _SETTINGS = ("model.dropout", "model.lora_rank", "data.max_length", "data.temperature", "seed")
 _TRAINING = (
-    "steps epochs minutes batch_tokens batch_examples optimizer lr warmup_steps schedule label_smoothing precision"
+    "steps epochs minutes batch_tokens batch_examples optimizer lr warmup_steps schedule weight_decay "
+    "label_smoothing r_drop precision"
 )
 _USE = """```python
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer

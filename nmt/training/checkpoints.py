@@ -32,6 +32,7 @@ from nmt.training.state import State
 log = logging.getLogger(__name__)
 
 OPTIMIZER, RECORD = "optimizer.pt", "checkpoint.json"
+_IF_UNRECORDED = {"train": {"r_drop": 0}}  # how a run trained whose record lacks the setting
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class Checkpoint:
     def read(cls, folder: Path) -> "Checkpoint":
         record = read_versioned(folder / RECORD)
         state = State(**record["state"] | {"cursor": Cursor(**record["state"]["cursor"])})
-        return cls(folder, load_config(record["config"]), Identity(**record["identity"]), state)
+        return cls(folder, load_config(_IF_UNRECORDED, record["config"]), Identity(**record["identity"]), state)
 
 
 def damage_in(folder: Path) -> str | None:

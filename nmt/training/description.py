@@ -11,12 +11,14 @@ from nmt.data.corpus import Corpus
 from nmt.devices import describe
 from nmt.training.monitor import format_scores
 from nmt.training.plan import Plan
-from nmt.training.preflight import bytes_per_token, fixed_bytes, gigabytes
+from nmt.training.preflight import expected_bytes, gigabytes
+
+PROCESS_BYTES = 500_000_000  # Python and torch, or the CUDA context
 
 
 def describe_run(plan: Plan, device: torch.device, processes: int, pass_tokens: int) -> Iterator[str]:
     shape, train, model = plan.info.shape, plan.config.train, plan.config.model
-    memory = fixed_bytes(plan, device) + pass_tokens * bytes_per_token(plan, device)
+    memory = expected_bytes(plan, device, pass_tokens) + PROCESS_BYTES
     yield f"Device   {describe(device)} x {processes}, {train.precision}, about {gigabytes(memory)} of memory each"
     yield (
         f"Model    {shape.architecture}, {shape.encoder_layers}+{shape.decoder_layers} layers "
@@ -31,7 +33,8 @@ def describe_run(plan: Plan, device: torch.device, processes: int, pass_tokens: 
     warmup = "a tenth of the time" if plan.state.warmup_steps is None else f"{plan.state.warmup_steps:,} updates"
     yield (
         f"Recipe   {' or '.join(budgets)}; {train.optimizer} at {train.lr:g}, warm-up for {warmup}, "
-        f"then {train.schedule}; dropout {model.dropout:g}"
+        f"then {train.schedule}; dropout {model.dropout:g}, weight decay {train.weight_decay:g}"
+        + (f", R-Drop {train.r_drop:g}" if train.r_drop else "")
     )
 
 

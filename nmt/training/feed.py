@@ -7,9 +7,8 @@ from nmt.cluster import Cluster
 from nmt.data.examples import share_of
 from nmt.data.sampling import Cursor, Sampler
 from nmt.model.batch import Batch
-from nmt.model.transformer import Transformer
 from nmt.prefetch import prefetched
-from nmt.training.learner import to_batch
+from nmt.training.learner import Learner
 from nmt.training.plan import Plan
 from nmt.training.schedule import Schedule
 
@@ -23,7 +22,7 @@ class Update:
 
 
 def updates(
-    plan: Plan, schedule: Schedule, model: Transformer, cluster: Cluster, pass_tokens: int
+    plan: Plan, schedule: Schedule, learner: Learner, cluster: Cluster, pass_tokens: int
 ) -> Generator[Update, None, None]:
     seed, tables = plan.config.seed, [corpus.spans for corpus in plan.train]
     sampler = Sampler(tables, seed, plan.state.cursor, plan.info.tokenizer.family.target_specials)
@@ -35,6 +34,6 @@ def updates(
             examples += len(draw)
             parts = maker.passes(share_of(draw, cluster.rank, cluster.size), pass_tokens)
             tokens = int(sampler.target_lengths(draw).sum())
-            yield Update([to_batch(part, model) for part in parts], len(draw), tokens, sampler.cursor)
+            yield Update(list(map(learner.batch, parts)), len(draw), tokens, sampler.cursor)
 
     return prefetched(made(plan.state.examples))

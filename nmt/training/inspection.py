@@ -11,6 +11,7 @@ from nmt.devices import choose_device
 from nmt.settings import ConfigSource, load_config
 from nmt.terminal import printable, show_logs
 from nmt.tokenizer.wrapper import Tokenizer
+from nmt.training.budget import sustained_flops
 from nmt.training.description import describe_corpora, describe_run
 from nmt.training.plan import Plan, make_plan
 from nmt.training.preflight import largest_pass
@@ -24,7 +25,9 @@ def inspect(config: ConfigSource, overrides: Iterable[str] = (), *, examples: in
     settings = load_config(config, overrides=overrides)
     device = choose_device(settings.device)
     only_text = all(corpus.text for corpus in settings.data.train)
-    plan = make_plan(settings, "pretrain" if only_text else "finetune", device, None)
+    plan = make_plan(
+        settings, "pretrain" if only_text else "finetune", device, None, sustained_flops(settings.train, device)
+    )
     lines = list(describe_run(plan, device, 1, largest_pass(plan, device, 1)))
     for corpus, described in describe_corpora(plan):
         lines += ["", *described, *(f"         {line}" for line in _figures(corpus))]

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
+from torch.nn.utils import clip_grads_with_norm_, get_total_norm
 
 from nmt.cluster import Cluster
 from nmt.config import TrainConfig
@@ -15,6 +16,7 @@ from nmt.data.examples import Examples
 from nmt.devices import DTYPES, free_memory, memory_in_use, release_freed_memory
 from nmt.model.batch import Batch
 from nmt.model.fusion import fusing
+from nmt.model.loss import Objective
 from nmt.model.transformer import Transformer
 from nmt.model.tuning import unmerged_weights
 from nmt.model.weights import read_tensors
@@ -24,8 +26,8 @@ from nmt.training.optimizer import create_optimizers
 _PLACEHOLDER = Examples(*[Ragged.from_lists([[0, 0]])] * 3)
 
 
-def to_batch(examples: Examples, model: Transformer) -> Batch:
-    return Batch.build(examples.source, examples.target, examples.labels, model.device)
+def to_batch(examples: Examples, model: Transformer, twice: bool = False) -> Batch:
+    return Batch.build(examples.source, examples.target, examples.labels, model.device, twice)
 
 
 class Learner:
@@ -33,8 +35,11 @@ class Learner:
         self.model, self._config, self._cluster = model, config, cluster
         self._comfortable_bytes = memory_in_use() + free_memory(torch.device("cpu")) / 2
         self.compiled = config.compile
+        self._objective = Objective(config.label_smoothing or 0, config.r_drop or 0)
+        self._copies = 2 if config.r_drop else 1  # of each example in a batch
         self._replica: torch.nn.Module = model
         model.encoder.recompute = model.decoder.recompute = config.recompute
+        self.trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
         self._optimizers = create_optimizers(model, config, cluster)
         self.scaler = torch.amp.GradScaler(model.device.type, enabled=config.precision == "fp16")
 
@@ -46,9 +51,12 @@ class Learner:
             # DDP regroups gradients after its first exchange, which reorders sums. A resumed run must not notice.
             self.rehearse(_PLACEHOLDER)
 
+    def batch(self, examples: Examples) -> Batch:
+        return to_batch(examples, self.model, twice=self._copies == 2)
+
     def rehearse(self, examples: Examples) -> None:
         """A pass that changes nothing."""
-        self._backward(to_batch(examples, self.model), 0.0)
+        self._backward(self.batch(examples), 0.0)
         self.model.zero_grad()
 
     def update(self, passes: Sequence[Batch], tokens: int, rate: float) -> tuple[float, float]:
@@ -56,38 +64,41 @@ class Learner:
 
         `tokens` counts the whole update's targets on all processes, so how they are split cannot change the result.
         """
-        weight = self._cluster.size / tokens if passes else 0.0  # DDP averages; an idle process joins in with zeros
-        *early, last = passes or [to_batch(_PLACEHOLDER, self.model)]
+        # DDP averages, and an idle process joins in with zeros.
+        weight = self._cluster.size / tokens / self._copies if passes else 0.0
+        *early, last = passes or [self.batch(_PLACEHOLDER)]
         with self._replica.no_sync() if isinstance(self._replica, DistributedDataParallel) else nullcontext():
             losses = [self._backward(batch, weight) for batch in early]
-        loss = torch.stack([*losses, self._backward(last, weight)]).sum()
+        losses.append(self._backward(last, weight))
 
         for optimizer in self._optimizers:
             self.scaler.unscale_(optimizer)
-        total = torch.nn.utils.get_total_norm(
-            [p.grad for p in self.model.parameters() if p.grad is not None], foreach=True
-        )
-        if math.isfinite(norm := float(total)):  # the same on all processes, as their gradients are
+        total = get_total_norm([p.grad for p in self.trained if p.grad is not None], foreach=True)
+        loss, norm = torch.stack([torch.stack(losses).sum(), total]).tolist()  # the update's one wait for the device
+        if math.isfinite(norm):  # the same on all processes, as their gradients are
             if norm > self._config.clip_norm > 0:
-                torch.nn.utils.clip_grads_with_norm_(
-                    self.model.parameters(), self._config.clip_norm, total, foreach=True
-                )
-            for optimizer in self._optimizers:
-                for group in optimizer.param_groups:
-                    group["lr"] = rate * group.get("rate", 1)
-                    group["weight_decay"] = self._config.weight_decay * group.get("decayed", False)
-                optimizer.step()
+                clip_grads_with_norm_(self.trained, self._config.clip_norm, total, foreach=True)
+            self._step(rate)
         self.scaler.update()
         self.model.zero_grad()
         release_freed_memory(above=self._comfortable_bytes)
-        return float(loss) if passes else 0.0, norm
+        return loss / self._copies if passes else 0.0, norm
+
+    def _step(self, rate: float) -> None:
+        decay, table = self._config.weight_decay or 0, self.model.shared.weight
+        if table.requires_grad and decay:  # by `rate`, like the other matrices, whatever rate it learns at
+            table.detach().mul_(1 - rate * decay)
+        for optimizer in self._optimizers:
+            for group in optimizer.param_groups:
+                group["lr"], group["weight_decay"] = rate * group.get("rate", 1), decay * group.get("decayed", False)
+            optimizer.step()
 
     def _backward(self, batch: Batch, weight: float) -> Tensor:
         device, dtype = self.model.device, DTYPES[self._config.precision]
         scaled = self.scaler.scale(torch.full((), weight, device=device))
         with fusing(self.compiled):
             with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
-                loss: Tensor = self._replica(batch, self._config.label_smoothing, scaled)
+                loss: Tensor = self._replica(batch, self._objective, scaled)
             loss.backward()
         return loss.detach()
 

@@ -44,7 +44,7 @@ class Loop:
 
     def run(self, requests: StopRequests) -> None:
         self.rescore_best()
-        with closing(updates(self.plan, self.schedule, self.learner.model, self.cluster, self.pass_tokens)) as feed:
+        with closing(updates(self.plan, self.schedule, self.learner, self.cluster, self.pass_tokens)) as feed:
             while True:
                 if self.validator.sets and self.schedule.validation_due(self.state):
                     self.save()  # first, so that neither a slow validation nor a failed one can cost an update

@@ -15,10 +15,19 @@ from nmt.config import TrainConfig
 from nmt.model.transformer import Transformer
 
 ADAM_BETAS = (0.9, 0.98)
-MUON_MOMENTUM = 0.95
+MUON_MOMENTUM = 0.9
 RATE_BESIDE_MUON = 3.0  # times the learning rate, for embeddings and vectors, which would otherwise lag behind
-_NEWTON_SCHULZ_STEPS = 5
-_NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # a quintic that drives singular values to about 1 in few steps
+# Odd quintics, applied in turn to the singular values. Each is the closest to 1 on the range that the one before
+# leaves: three bring [0.012, 1] to 1 ± 0.23, and four bring [0.004, 1] to 1 ± 0.14. Narrow matrices learn as well
+# with three, and on a CPU each step costs them up to a tenth of an update.
+_THREE_STEPS = (7.9392, -22.6398, 16.3765), (3.5171, -2.585, 0.5049), (2.5314, -1.8405, 0.4246)
+_FOUR_STEPS = (
+    (8.2601, -23.8804, 17.3436),
+    (3.9443, -2.8831, 0.5377),
+    (3.3162, -2.4408, 0.4892),
+    (2.3146, -1.6582, 0.4057),
+)
+_NARROW = 256
 
 
 def create_optimizers(model: Transformer, config: TrainConfig, cluster: Cluster) -> list[Optimizer]:
@@ -79,9 +88,11 @@ class Muon(Optimizer):
 def orthogonalize(matrices: Tensor) -> Tensor:
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalize(matrices.mT.contiguous()).mT
-    a, b, c = _NEWTON_SCHULZ
-    x: Tensor = matrices.mul_(matrices.flatten(1).norm(dim=1).clamp(min=1e-7).reciprocal()[:, None, None])
-    for _ in range(_NEWTON_SCHULZ_STEPS):
-        gram = x @ x.mT
+    gram = matrices @ matrices.mT
+    # The Gram matrix's norm bounds the largest singular value more tightly than the matrix's own does.
+    scale = (1.02 * gram.flatten(1).norm(dim=1)).clamp(min=1e-14).reciprocal()[:, None, None]
+    x, gram = matrices.mul_(scale.sqrt()), gram.mul_(scale)
+    for step, (a, b, c) in enumerate(_THREE_STEPS if x.shape[1] <= _NARROW else _FOUR_STEPS):
+        gram = x @ x.mT if step else gram
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
     return x

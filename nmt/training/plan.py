@@ -3,12 +3,13 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from nmt.config import DEFAULT_VOCAB_SIZE, Config, CorpusConfig, TrainConfig
+from nmt.config import Config, CorpusConfig, TrainConfig
 from nmt.data.cache import Cache
 from nmt.data.corpus import TOO_LONG, Corpus
 from nmt.data.examples import ExampleMaker
@@ -20,10 +21,12 @@ from nmt.errors import ConfigError, DataError
 from nmt.model.folder import ModelInfo, read_info
 from nmt.model.shape import PRESETS, Shape, requested_sizes
 from nmt.model.transformer import Dropouts
+from nmt.model.tuning import trainable_parameters
 from nmt.settings import with_defaults
 from nmt.tokenizer.storage import load_tokenizer
 from nmt.tokenizer.wrapper import Tokenizer
 from nmt.training import defaults, resuming
+from nmt.training.budget import Budget
 from nmt.training.checkpoints import Checkpoint, Identity
 from nmt.training.state import State
 
@@ -49,11 +52,18 @@ class Plan:
         """The longest side of any training example, before noise."""
         return _longest(self.train)
 
+    @cached_property
+    def trained_parameters(self) -> int:
+        return trainable_parameters(self.info.shape, self.config.model)
+
     def example_maker(self, corpora: Sequence[Corpus], seed: int) -> ExampleMaker:
         return ExampleMaker(corpora, self.info.tokenizer, self.config.noise, self.info.max_length, seed)
 
 
-def make_plan(config: Config, command: defaults.Command, device: torch.device, resumed: Checkpoint | None) -> Plan:
+def make_plan(
+    config: Config, command: defaults.Command, device: torch.device, resumed: Checkpoint | None, flops: float = 0.0
+) -> Plan:
+    """`flops` is what all processes sustain, for a budget in minutes."""
     if resumed:
         resuming.require_same_start(config, resumed)
         config = resuming.with_saved_choices(config, resumed.config)
@@ -75,16 +85,15 @@ def make_plan(config: Config, command: defaults.Command, device: torch.device, r
         resuming.require_same_corpora(config, identity, resumed)
 
     config, tokenizer = _complete_tokenizer(config, tokenizer, cache)
-    config, shape = _choose_shape(config, len(tokenizer), saved, device, resumed)
+    shape = _given_shape(config, len(tokenizer), saved, device, resumed)
     max_length = config.data.max_length or _automatic_length_limit(config, tokenizer, shape, cache)
     train = [Corpus(corpus, tokenizer, max_length, cache) for corpus in config.data.train]
     dev = [Corpus(corpus, tokenizer, max_length, cache, dev=True) for corpus in config.data.dev]
     _check_length_limit(max_length, config.train, shape, train)
     for corpus in dev:
         note_overlap(corpus, train, cache)
-    imported = bool(saved and saved.imported)
     config = replace(config, data=replace(config.data, max_length=max_length))
-    config = defaults.training_defaults(config, shape, train, device, imported=imported)
+    config, shape = defaults.recipe(config, shape, Budget(train, flops), device, saved)
 
     weighted = [corpus.weight for corpus in config.data.train if corpus.weight]
     shares = sampling_shares([len(corpus) for corpus in train], config.data.temperature or 1, weighted)
@@ -95,7 +104,7 @@ def make_plan(config: Config, command: defaults.Command, device: torch.device, r
     directions = directions_of(config.data.train)
     search = defaults.search_defaults(config, directions[0].task, train, shape)
     rates = Dropouts(config.model.dropout or 0, config.model.attention_dropout, config.model.activation_dropout)
-    info = ModelInfo(shape, tokenizer, directions, max_length, search, rates, imported)
+    info = ModelInfo(shape, tokenizer, directions, max_length, search, rates, bool(saved and saved.imported))
     return Plan(config, info, train, dev, identity, state, weights, saved.shape if saved else None, earlier)
 
 
@@ -123,8 +132,8 @@ def _given_tokenizer(
 def _complete_tokenizer(config: Config, given: Tokenizer | None, cache: Cache) -> tuple[Config, Tokenizer]:
     languages = languages_of(config.data.train)
     if given is None:
-        settings = with_defaults(config.tokenizer, vocab_size=DEFAULT_VOCAB_SIZE)
-        return replace(config, tokenizer=settings), cached_tokenizer(config.data.train, settings, cache)
+        built = cached_tokenizer(config.data.train, config.tokenizer, cache)
+        return replace(config, tokenizer=with_defaults(config.tokenizer, vocab_size=len(built))), built
     if lacking := [token for token in config.tokenizer.extra_tokens if token not in given.pieces]:
         raise ConfigError(
             f"tokenizer.extra_tokens has {lacking[0]}, which the given tokenizer lacks. It applies only to a new one."
@@ -135,9 +144,9 @@ def _complete_tokenizer(config: Config, given: Tokenizer | None, cache: Cache) -
     return config, tokenizer
 
 
-def _choose_shape(
+def _given_shape(
     config: Config, vocab_size: int, saved: ModelInfo | None, device: torch.device, resumed: Checkpoint | None
-) -> tuple[Config, Shape]:
+) -> Shape:
     requested = requested_sizes(config.model)
     sizes: dict[str, Any] = dict(vars(saved.shape)) if saved else PRESETS[defaults.PRESET[device.type]] | requested
     for name, value in requested.items():
@@ -147,8 +156,7 @@ def _choose_shape(
                 resuming.refuse_other_run(resumed, f"its {setting} is {sizes[name]}, not {value}")
             raise ConfigError(f"model.init has a {setting} of {sizes[name]}, not {value}. Leave the setting out.")
     sizes["vocab_size"] = vocab_size
-    shape = Shape(**sizes)
-    return replace(config, model=with_defaults(config.model, **shape.settings())), shape
+    return Shape(**sizes)
 
 
 def _automatic_length_limit(config: Config, tokenizer: Tokenizer, shape: Shape, cache: Cache) -> int:

@@ -13,10 +13,9 @@ from nmt.devices import free_memory
 from nmt.errors import RunError
 from nmt.model.loss import TILE_LOGITS, block_rows
 from nmt.model.packing import LENGTH_STEP
-from nmt.model.tuning import trainable_parameters
 from nmt.ragged import Ragged
+from nmt.training.budget import updates_per_epoch
 from nmt.training.checkpoints import Checkpoints
-from nmt.training.defaults import updates_per_epoch
 from nmt.training.learner import Learner
 from nmt.training.plan import Plan
 
@@ -33,7 +32,7 @@ def gigabytes(size: float) -> str:
 
 def fixed_bytes(plan: Plan, device: torch.device) -> int:
     """Weights, gradients and optimizer state, and the loss's block of logits and its gradient for the embeddings."""
-    shape, learning = plan.info.shape, (4 + _OPTIMIZER_BYTES) * trainable_parameters(plan.info.shape, plan.config.model)
+    shape, learning = plan.info.shape, (4 + _OPTIMIZER_BYTES) * plan.trained_parameters
     logits = block_rows(shape.vocab_size, shape.d_model, device) * shape.vocab_size + 2 * TILE_LOGITS[device.type]
     return 4 * shape.parameters + learning + 8 * shape.vocab_size * shape.d_model + 4 * logits
 
@@ -47,7 +46,13 @@ def bytes_per_token(plan: Plan, device: torch.device) -> int:
     layers = shape.encoder_layers * encoder + shape.decoder_layers * (encoder + attention)
     if train.recompute:
         layers = encoder + attention + (shape.encoder_layers + shape.decoder_layers) * shape.d_model
-    return (4 if train.precision == "fp32" else 3) * (layers + encoder + attention)
+    return (4 if train.precision == "fp32" else 3) * (2 if train.r_drop else 1) * (layers + encoder + attention)
+
+
+def expected_bytes(plan: Plan, device: torch.device, pass_tokens: int) -> int:
+    """What a long run adds to its process. On a CPU, the freed memory that it keeps for speed fragments."""
+    activations = pass_tokens * bytes_per_token(plan, device)
+    return fixed_bytes(plan, device) + activations * (2 if device.type == "cpu" else 1)
 
 
 def largest_pass(plan: Plan, device: torch.device, processes: int) -> int:
@@ -119,7 +124,7 @@ def _fits(learner: Learner, examples: Examples) -> bool:
     model = learner.model
     try:
         # Stands in for the optimizer's state and the gradients of earlier passes, which do not exist yet.
-        trained = sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
+        trained = sum(parameter.numel() for parameter in learner.trained)
         _ballast = torch.empty((_OPTIMIZER_BYTES + 4) * trained, dtype=torch.uint8, device=model.device)
         learner.rehearse(examples)
     except torch.OutOfMemoryError:

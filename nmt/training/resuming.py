@@ -23,7 +23,8 @@ _TRAINED_PART = ("model.freeze", "model.unfreeze", "model.lora_rank")
 
 def with_saved_choices(config: Config, saved: Config) -> Config:
     """Fills what the settings leave open with what the run chose at its start."""
-    train = with_defaults(with_saved_schedule(config.train, saved.train), label_smoothing=saved.train.label_smoothing)
+    regularizers = {name: getattr(saved.train, name) for name in ("label_smoothing", "r_drop")}
+    train = with_defaults(with_saved_schedule(config.train, saved.train), **regularizers)
     for alternatives in (_BUDGETS, _BATCH_SIZES):
         if not any(getattr(train, name) for name in alternatives):
             train = replace(train, **{name: getattr(saved.train, name) for name in alternatives})
@@ -34,7 +35,8 @@ def with_saved_choices(config: Config, saved: Config) -> Config:
 
 
 def with_saved_schedule(train: TrainConfig, saved: TrainConfig) -> TrainConfig:
-    train = with_defaults(train, optimizer=saved.optimizer, schedule=saved.schedule, warmup_steps=saved.warmup_steps)
+    names = "optimizer", "schedule", "warmup_steps", "weight_decay"
+    train = with_defaults(train, **{name: getattr(saved, name) for name in names})
     return with_defaults(train, lr=saved.lr) if train.optimizer == saved.optimizer else train
 
 

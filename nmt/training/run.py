@@ -18,6 +18,7 @@ from nmt.model.tuning import choose_trainable
 from nmt.settings import ConfigSource, load_config, to_yaml, with_defaults
 from nmt.terminal import show_logs
 from nmt.training import preflight
+from nmt.training.budget import sustained_flops
 from nmt.training.checkpoints import OPTIMIZER, Checkpoint, Checkpoints
 from nmt.training.defaults import Command
 from nmt.training.description import describe_corpora, describe_end, describe_run
@@ -80,7 +81,10 @@ def _prepare(
 ) -> tuple[Plan, Learner, Validator]:
     with cluster.together():
         tracker_classes(config.train.trackers)
-        plan = make_plan(config, command, cluster.device, resumed)
+        flops = sustained_flops(config.train, cluster.device)
+    [flops] = cluster.sum(flops)
+    with cluster.together():
+        plan = make_plan(config, command, cluster.device, resumed, flops)
         validator = Validator(plan, cluster)
         pass_tokens = preflight.check_memory(plan, cluster)
         if cluster.is_main:
@@ -89,6 +93,7 @@ def _prepare(
     if any(other != inputs for other in cluster.gather(inputs)):
         raise RunError("The processes read different files under the same names. Put the data on a shared disk.")
     with cluster.together():
+        keep_freed_memory(preflight.expected_bytes(plan, cluster.device, pass_tokens) * (cluster.device.type == "cpu"))
         learner = _create_learner(plan, cluster)
         pass_tokens = preflight.rehearse(learner, plan, pass_tokens)
         validator.rehearse(learner.model, pass_tokens)
@@ -112,7 +117,6 @@ def _prepare(
 
 def _create_learner(plan: Plan, cluster: Cluster) -> Learner:
     torch.manual_seed(plan.config.seed)
-    keep_freed_memory()
     shape, weights = plan.info.shape, None
     if plan.weights and plan.saved_shape:
         weights = with_vocab_size(load_weights(plan.weights, plan.saved_shape), shape.vocab_size)

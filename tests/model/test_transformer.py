@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from torch.nn.functional import cross_entropy, kl_div
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoConfig, AutoModelForSeq2SeqLM
 
@@ -35,8 +36,8 @@ def random_sides(lengths):
     return [[draw(2, 50, pair[side]).tolist() for pair in lengths] for side in (0, 1, 1)]
 
 
-def batch_of(sides, device="cpu"):
-    return Batch.build(*map(Ragged.from_lists, sides), torch.device(device))
+def batch_of(sides, device="cpu", twice=False):
+    return Batch.build(*map(Ragged.from_lists, sides), torch.device(device), twice)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -52,11 +53,11 @@ def test_logits_loss_and_gradients_equal_those_of_transformers(tmp_path, monkeyp
     sides = random_sides(LENGTHS[lengths])
     source, target, labels = (pad_sequence([torch.tensor(ids) for ids in side], True, 1) for side in sides)
     logits = theirs(input_ids=source, attention_mask=source != 1, decoder_input_ids=target).logits[labels != 1]
-    expected = torch.nn.functional.cross_entropy(logits, labels[labels != 1], label_smoothing=0.1)
+    expected = cross_entropy(logits, labels[labels != 1], label_smoothing=0.1)
     expected.backward()
 
     batch = batch_of(sides, device)
-    actual = ours.to(device)(batch, 0.1, 1 / len(logits))
+    actual = ours.to(device)(batch, loss.Objective(0.1), 1 / len(logits))
     actual.backward()
 
     close = {"atol": 1e-4, "rtol": 1e-4, "check_device": False}
@@ -66,6 +67,30 @@ def test_logits_loss_and_gradients_equal_those_of_transformers(tmp_path, monkeyp
     torch.testing.assert_close(
         {name: parameter.grad for name, parameter in ours.named_parameters()}, gradients, **close
     )
+
+
+def test_r_drop_has_the_gradient_of_its_papers_loss(monkeypatch):
+    monkeypatch.setattr(loss, "TILE_LOGITS", {"cpu": 1})
+    monkeypatch.setattr(loss, "block_rows", lambda *sizes: 90)
+    sides = random_sides(LENGTHS["mixed"])
+    model, batch, count = (
+        create_model(Shape(**SIZES), Dropouts(0.3)),
+        batch_of(sides, twice=True),
+        sum(map(len, sides[2])),
+    )
+
+    torch.manual_seed(0)
+    both = model.logits(model.hidden_states(batch))[: 2 * count].log_softmax(-1)
+    first, second = both.chunk(2)
+    divergences = [kl_div(*order, reduction="sum", log_target=True) for order in ((first, second), (second, first))]
+    plain = cross_entropy(both, batch.labels[: 2 * count], reduction="sum", label_smoothing=0.1)
+    expected = torch.autograd.grad((plain + 3 * sum(divergences) / 2) / count, [*model.parameters()])
+
+    torch.manual_seed(0)
+    actual = model(batch, loss.Objective(0.1, 3), 1 / count)
+    assert min(divergences) > 0.01 * count
+    torch.testing.assert_close(actual, plain)
+    torch.testing.assert_close(torch.autograd.grad(actual, [*model.parameters()]), expected, atol=1e-4, rtol=1e-4)
 
 
 def test_no_example_sees_another(tmp_path):

@@ -115,7 +115,7 @@ def test_an_extension_names_a_language_unless_it_names_a_role(name, language):
 
 def test_a_vocabulary_too_large_for_the_text_is_lowered_with_a_line(tmp_path, caplog):
     tokenizer = nmt.build_tokenizer([write_lines(tmp_path / "a.txt", ["one two", "x" * 70_000])], tmp_path / "t")
-    assert f"from 8,000 to {len(tokenizer):,}" in caplog.text
+    assert f"from 4,000 to {len(tokenizer):,}" in caplog.text
     assert tokenizer.languages == ["xx"]
 
 

@@ -76,7 +76,7 @@ def test_a_finished_run_stays_finished_until_its_budget_is_raised(tmp_path, capl
         nmt.finetune(settings(tmp_path))
     nmt.finetune(tmp_path / "config.yaml", ["train.steps=5", "train.lr=0.001"])
     assert [row["step"] for row in rows(tmp_path)] == [1, 2, 3, 4, 5]
-    assert "train.lr changes from 0.003 to 0.001" in caplog.text
+    assert "train.lr changes from 0.01 to 0.001" in caplog.text
     assert 0 < rows(tmp_path)[-1]["lr"] < 0.001
 
 

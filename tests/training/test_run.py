@@ -69,7 +69,7 @@ def test_pretraining_validates_each_dev_set_and_learns(pretrained):
 def test_init_makes_exactly_its_own_updates_with_a_fresh_warm_up(pretrained, tmp_path):
     nmt.finetune(settings(tmp_path, f"model.init={pretrained}", "train.steps=10", "train.warmup_steps=4"))
     assert [row["step"] for row in rows(tmp_path)] == list(range(1, 11))
-    assert [row["lr"] for row in rows(tmp_path)[:4]] == pytest.approx([0.00075, 0.0015, 0.00225, 0.003])
+    assert [row["lr"] for row in rows(tmp_path)[:4]] == pytest.approx([0.0025, 0.005, 0.0075, 0.01])
     optimizer = torch.load(last_checkpoint(tmp_path).folder / "optimizer.pt")
     assert optimizer["optimizers"][0]["state"][0]["step"] == 10
 
@@ -112,7 +112,7 @@ def test_a_budget_in_minutes_warms_up_decays_and_ends(tmp_path):
     nmt.finetune(settings(tmp_path, "train.steps=null", "train.minutes=0.03"))
     *earlier, last = rows(tmp_path)
     assert earlier[-1]["seconds"] <= 1.8 <= last["seconds"]
-    assert earlier[0]["lr"] < max(row["lr"] for row in earlier) == pytest.approx(0.003) != last["lr"]
+    assert earlier[0]["lr"] < max(row["lr"] for row in earlier) == pytest.approx(0.01) != last["lr"]
 
 
 @pytest.mark.parametrize("optimizer", ["muon", "adamw"])
@@ -297,6 +297,7 @@ def test_the_fast_path_learns_what_the_plain_transformers_loop_does_on_the_same_
         "train.steps=30",
         "train.schedule=constant",
         "train.warmup_steps=0",
+        "train.weight_decay=0.1",
     )
     config = settings(tmp_path / "run", f"model.init={start}", "model.dropout=0", *recipe)
     plan = make_plan(config, "finetune", torch.device("cpu"), None)

@@ -7,7 +7,7 @@ import transformers
 from nmt.cluster import Cluster
 from nmt.config import TrainConfig
 from nmt.data.sampling import Cursor
-from nmt.training.optimizer import Muon
+from nmt.training.optimizer import MUON_MOMENTUM, Muon, orthogonalize
 from nmt.training.schedule import Schedule
 from nmt.training.state import State
 
@@ -41,6 +41,16 @@ def test_a_plateau_halves_the_rate_after_two_validations_without_a_best():
     assert rates == [1, 1, 1, 0.5, 0.5, 0.5, 0.25]
 
 
+@pytest.mark.parametrize("shape", [(16, 48), (48, 16), (300, 400)])
+def test_orthogonalizing_keeps_the_singular_vectors_and_levels_the_values(shape):
+    torch.manual_seed(0)
+    left, _, right = torch.linalg.svd(torch.randn(shape), full_matrices=False)
+    matrix = left * torch.logspace(-3, -4.5, min(shape)) @ right
+    values = left.T @ orthogonalize(matrix[None])[0] @ right.T
+    torch.testing.assert_close(values, values.diag().diag(), atol=1e-3, rtol=0)
+    assert (values.diag() - 1).abs().max() < 0.25
+
+
 def test_muon_steps_as_torchs_own_does():
     torch.manual_seed(0)
     start = [torch.randn(shape) for shape in [(16, 48), (48, 16), (16, 48)]]
@@ -48,14 +58,16 @@ def test_muon_steps_as_torchs_own_does():
     muon = Muon(ours, torch.float32, Cluster("cpu"))
     for group in muon.param_groups:
         group.update(lr=0.1, weight_decay=0.1)
-    reference = torch.optim.Muon(theirs, lr=0.1, weight_decay=0.1, adjust_lr_fn="match_rms_adamw")
+    exact = {"ns_coefficients": (1.5, -0.5, 0), "ns_steps": 12}  # converges, where the usual quintic does not
+    reference = torch.optim.Muon(theirs, 0.1, 0.1, MUON_MOMENTUM, adjust_lr_fn="match_rms_adamw", **exact)
     for _ in range(3):
         for a, b in zip(ours, theirs, strict=True):
             a.grad = torch.randn_like(a)
             b.grad = a.grad.clone()
         muon.step()
         reference.step()
-    torch.testing.assert_close(ours, theirs, atol=0.004, rtol=0)  # theirs is in bf16; a step moves a weight by 0.02
+    for a, b, before in zip(ours, theirs, start, strict=True):
+        assert (a - b).norm() < 0.15 * (b - before).norm()
 
 
 def test_slow_validations_do_not_eat_a_budget_in_minutes():

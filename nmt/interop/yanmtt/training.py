@@ -183,6 +183,7 @@ def _recipe(flags: Flags, settings: Settings, on_gpu: bool) -> Settings:
         refuse("lr_scheduler", "choose linear or cosine")
     recipe: Settings = {
         "train.optimizer": "adamw",
+        "train.r_drop": 0,
         "noise.mask_ratio": ratios[0],
         "noise.random_ratio": 0,
         "noise.permute_ratio": 0,

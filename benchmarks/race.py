@@ -1,0 +1,128 @@
+"""Minutes to 35 dev sacreBLEU on Multi30k en-de: `nmt finetune` against the tuned transformers loop with AdamW.
+
+Both train the same model with the same tokenizer, and each has the shortest linear schedule found to reach the mark.
+The clock runs from the first update's start. Weights are set aside on the way and scored afterwards, by one decoder.
+"""
+
+import json
+import random
+import shutil
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+
+import nmt
+from benchmarks.common import NMT, options, report, run
+from benchmarks.training import stock
+from nmt.data.examples import Examples
+from nmt.data.text import read_aligned
+from nmt.devices import choose_precision
+from nmt.model.folder import read_info, stock_config
+from nmt.ragged import Ragged
+from nmt.training.checkpoints import Checkpoints
+
+MARK, POINTS = 35, 10
+SMOOTHING, WARMUP_SHARE = 0.1, 0.1
+
+
+def ours(files, folder, arguments):
+    """Yields minutes, and the model at that time. No setting but the budget bears on the learning."""
+    saving = f"train.keep_every={arguments.steps // POINTS}", "train.log_every=1", f"device={arguments.device}"
+    pair = "--source", files[0], "--target", files[1]
+    run(*NMT, "finetune", *pair, "--output", folder, f"train.steps={arguments.steps}", *saving)
+    rows, checkpoints = [*map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())], Checkpoints(folder)
+    for step in checkpoints.steps():
+        yield rows[step - 1]["seconds"] / 60, checkpoints.path(step)
+
+
+def theirs(files, folder, arguments, like):
+    info, steps = read_info(like / "model"), arguments.stock_steps  # `nmt.load` would change the allocator's settings
+    warmup = WARMUP_SHARE * steps
+    examples = stock.sequences(framed(info, *read_aligned(*files)))
+    batches = []
+    while len(batches) < steps:  # ties in length fall differently in each epoch
+        random.Random(len(batches)).shuffle(examples)
+        batches += map(stock.padded, stock.sorted_batches(examples, arguments.stock_batch, len(batches)))
+    job = {
+        "model": stock_config(info.shape) | {"dropout": arguments.stock_dropout},
+        "device": arguments.device,
+        "precision": choose_precision("auto", torch.device(arguments.device)),
+        "lr": arguments.stock_rate,
+        "label_smoothing": SMOOTHING,
+    }
+    torch.manual_seed(1)
+    model = stock.create_model(job, arguments.stock_attention)
+    updates = stock.loop(model, batches[:steps], job, lambda n: min((n + 1) / warmup, (steps - n) / (steps - warmup)))
+    started = time.perf_counter()
+    for step, (loss, _) in enumerate(updates, 1):
+        if step % (steps // POINTS) == 0:
+            loss.item()  # waits for a GPU
+            paused, saved = time.perf_counter(), shutil.copytree(like / "model", folder / str(step))
+            model.save_pretrained(folder / "stock")
+            shutil.move(folder / "stock" / "model.safetensors", saved / "model.safetensors")
+            yield (paused - started) / 60, saved
+            started += time.perf_counter() - paused
+
+
+def framed(info, *sides):
+    ids = (Ragged.from_lists(info.tokenizer.encode(side)) for side in sides)
+    return Examples.framed(*ids, info.tokenizer.layout("en", "de"))
+
+
+def crossing(curve):
+    """Between the two points around it."""
+    minutes, scores = np.array([(0, 0), *curve]).T
+    if not (scores >= MARK).any():
+        return float("nan")
+    around = slice((scores >= MARK).argmax() - 1, (scores >= MARK).argmax() + 1)
+    return float(np.interp(MARK, scores[around], minutes[around]))
+
+
+def draw(curves, path):
+    figure = Figure(figsize=(7, 3.4), layout="constrained")
+    panel = figure.add_subplot(xlabel="minutes of training", ylabel="dev sacreBLEU, Multi30k en-de")
+    panel.axhline(MARK, color="grey", linestyle=":")
+    for name, curve in curves.items():
+        panel.plot(*np.array([(0, 0), *curve]).T, marker=".", label=f"{name}: {MARK} in {crossing(curve):.2f} minutes")
+    panel.set(xlim=0, ylim=(0, 40))
+    panel.spines[["top", "right"]].set_visible(False)
+    panel.legend(frameon=False, loc="lower right")
+    figure.savefig(path, dpi=110)
+
+
+def main():
+    parser = options(__doc__)
+    parser.add_argument("--plot", type=Path, default="race.png")
+    parser.add_argument("--steps", type=int, default=400)
+    parser.add_argument("--stock-steps", type=int, default=1200)
+    parser.add_argument("--stock-rate", type=float, default=4e-3)
+    parser.add_argument("--stock-batch", type=int, default=2048)
+    parser.add_argument("--stock-dropout", type=float, default=0.0)
+    parser.add_argument("--stock-attention", choices=["eager", "sdpa"], default="eager")
+    arguments = parser.parse_args()
+    train, dev = (
+        [arguments.corpora / f"multi30k/{split}.{code}.gz" for code in ("en", "de")] for split in ("train", "dev")
+    )
+    sources, references = read_aligned(*dev)
+
+    def bleu(model):
+        outputs = nmt.load(model, device=arguments.device).generate(sources)
+        return nmt.evaluate(outputs, references, "de", ["bleu"]).values["bleu"]
+
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        saved = {"nmt": list(ours(train, folder / "nmt", arguments))}
+        saved["tuned transformers loop"] = list(theirs(train, folder, arguments, folder / "nmt"))
+        curves = {name: [(minutes, bleu(model)) for minutes, model in models] for name, models in saved.items()}
+    draw(curves, arguments.plot)
+    rows = [{"contestant": name, "minutes": m, "BLEU": f"{score:.2f}"} for name in curves for m, score in curves[name]]
+    first, second = map(crossing, curves.values())
+    report(rows, arguments, **{"nmt, minutes": first, "transformers, minutes": second, "ratio": first / second})
+
+
+if __name__ == "__main__":
+    main()

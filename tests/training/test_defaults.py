@@ -1,0 +1,69 @@
+"""The automatic choices follow from the corpus and the budget."""
+
+import pytest
+import torch
+
+import nmt
+from nmt.settings import load_config
+from nmt.tokenizer import training
+from nmt.training.plan import make_plan
+from tests.helpers import DATA, assert_same_bits, pair, rows, sample_pair, settings
+
+
+def chosen(*overrides, flops=0.0, train=None):
+    config = load_config({"data": {"train": train or [pair("train")]}}, overrides=overrides)
+    return make_plan(config, "finetune", torch.device("cpu"), None, flops).config
+
+
+def test_the_more_often_the_data_repeats_the_stronger_the_regularization():
+    configs = [chosen(f"train.epochs={epochs}") for epochs in (1, 8, 20, 100)]
+    assert [config.model.dropout for config in configs] == [0, 0.1, 0.2, 0.3]
+    assert [bool(config.train.r_drop) for config in configs] == [False, False, False, True]
+    assert not chosen("train.epochs=100", "model.dropout=0").train.r_drop
+    assert not chosen("train.epochs=100", train=[{"text": str(DATA / "mono.en")}]).train.r_drop
+
+
+def test_minutes_buy_more_on_a_faster_machine():
+    slow, fast = (chosen("train.minutes=1", flops=flops) for flops in (1e10, 1e12))
+    assert slow.model.dropout < fast.model.dropout
+    assert slow.train.batch_tokens < fast.train.batch_tokens
+    assert slow.train.weight_decay > fast.train.weight_decay
+
+
+def test_a_larger_model_takes_both_a_larger_corpus_and_a_larger_budget():
+    large = [pair("train")] * 30
+    assert chosen("train.epochs=1000").model.d_model == chosen("train.epochs=1", train=large).model.d_model == 128
+    both = chosen("train.epochs=20", train=large)
+    assert (both.model.d_model, both.train.lr) == (256, 0.005)
+
+
+def test_given_sizes_are_never_overruled():
+    model = chosen("model.d_model=512").model
+    assert (model.d_model, model.ffn_dim) == (512, 1024)
+
+
+def test_more_text_gets_a_larger_vocabulary(tmp_path, monkeypatch):
+    monkeypatch.setattr(training, "VOCAB_FROM_CHARACTERS", {0: 400, 10_000: 500})
+    few, many = sample_pair(tmp_path, 50).values(), pair("train").values()
+    assert len(nmt.build_tokenizer([*few], tmp_path / "few")) == 400
+    assert len(nmt.build_tokenizer([*many], tmp_path / "many")) == 500
+
+
+def test_a_resumed_run_keeps_its_choices_when_its_budget_grows(tmp_path):
+    corpus, fixed = (
+        [sample_pair(tmp_path, 20)],
+        ("model.dropout=null", "train.schedule=constant", "train.warmup_steps=1"),
+    )
+    first = load_config(nmt.finetune(settings(tmp_path / "run", *fixed, train=corpus)).folder / "config.yaml")
+    nmt.finetune(settings(tmp_path / "run", *fixed, "train.steps=40", train=corpus))
+    nmt.finetune(first, [f"output={tmp_path / 'straight'}", "train.steps=40"])
+    assert_same_bits(tmp_path / "run", tmp_path / "straight")
+
+
+def test_r_drop_without_dropout_trains_as_if_each_example_were_there_once(tmp_path):
+    once, twice = (
+        rows(nmt.finetune(settings(tmp_path / f"{weight}", "model.dropout=0", f"train.r_drop={weight}")))
+        for weight in (0, 5)
+    )
+    for key in ("loss", "grad_norm", "tokens"):
+        assert [row[key] for row in twice] == pytest.approx([row[key] for row in once], rel=1e-3)

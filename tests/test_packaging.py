@@ -1,26 +1,59 @@
+"""Installed elsewhere, and with the oldest transformers that it supports."""
+
 import os
+import re
 import shutil
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
 from tests.helpers import ROOT, config_file, settings
 
+pytestmark = pytest.mark.slow
 
-@pytest.mark.slow
-def test_a_built_wheel_trains_and_decodes_outside_the_checkout(tmp_path):
+
+def pip(*arguments):
+    subprocess.run([sys.executable, "-m", "pip", "--quiet", *arguments], check=True)
+
+
+def as_wheel(source):
+    pip("wheel", "--no-deps", "--wheel-dir", source / "dist", source)
+    return next((source / "dist").glob("*.whl"))
+
+
+def as_git_url(source):
+    git = partial(subprocess.run, cwd=source, check=True, capture_output=True)
+    for arguments in ("init", "add .", "-c user.name=test -c user.email=test@example.org commit --no-gpg-sign -m all"):
+        git(["git", *arguments.split()])
+    return f"git+{source.as_uri()}"
+
+
+@pytest.mark.parametrize("packaged", [as_wheel, as_git_url])
+def test_an_installed_copy_trains_and_decodes_outside_the_checkout(tmp_path, packaged):
     source, site = tmp_path / "source", tmp_path / "site"
-    shutil.copytree(ROOT / "nmt", source / "nmt")
+    shutil.copytree(ROOT / "nmt", source / "nmt", ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
-    subprocess.run(
-        [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", site, source], check=True
-    )
+    pip("install", "--no-deps", "--target", site, packaged(source))
     assert (site / "nmt" / "py.typed").exists()
-    job = "import nmt; print(nmt.__file__, len(nmt.load(nmt.finetune('run.yaml')).generate(['A dog.'])))"
-    config_file(settings(tmp_path / "run"))
-    output = subprocess.check_output(
-        [sys.executable, "-c", job], cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)}, text=True
+
+    output = partial(subprocess.check_output, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)}, text=True)
+    assert output([sys.executable, "-c", "import nmt; print(nmt.__file__)"]).startswith(str(site))
+    output([site / "bin" / "nmt", "finetune", config_file(settings(tmp_path / "run"))])
+    assert output([site / "bin" / "nmt", "generate", "run"], input="A dog.\nA cat.\n").count("\n") == 2
+
+
+def test_the_oldest_supported_transformers_agrees_with_our_models(tmp_path):
+    oldest = re.search(r'"transformers>=([\d.]+)"', (ROOT / "pyproject.toml").read_text())[1]
+    pip("install", "--target", tmp_path, "--no-compile", f"transformers=={oldest}")
+    python = partial(
+        subprocess.run, cwd=ROOT, env=os.environ | {"PYTHONPATH": str(tmp_path)}, capture_output=True, text=True
     )
-    assert output == f"{site / 'nmt' / '__init__.py'} 1\n"
+    assert python([sys.executable, "-c", "import transformers; print(transformers.__version__)"]).stdout.startswith(
+        oldest
+    )
+    suites = (f"tests/{name}" for name in ("model", "tokenizer", "decoding", "editing", "interop/test_ctranslate2.py"))
+    result = python([sys.executable, "-m", "pytest", "--quiet", "-p", "no:cacheprovider", *suites])
+    assert result.returncode == 0, result.stdout

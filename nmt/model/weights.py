@@ -57,6 +57,7 @@ def own_names(saved: Mapping[str, Tensor], origin: Path) -> Weights:
 def save_weights(weights: Weights, folder: Path) -> None:
     named = {name if name == BIAS else f"model.{name}": tensor.contiguous() for name, tensor in weights.items()}
     save_file(named, folder / WEIGHTS, metadata={"format": "pt"})
+    (folder / WEIGHTS).chmod(folder.stat().st_mode & 0o666)  # safetensors would let only its owner read it
 
 
 def require_match(origin: object, found: Weights, expected: Weights) -> None:

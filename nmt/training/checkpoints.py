@@ -3,7 +3,8 @@
 import logging
 import re
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Container
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -59,14 +60,18 @@ class Checkpoint:
         return cls(folder, load_config(_IF_UNRECORDED, record["config"]), Identity(**record["identity"]), state)
 
 
-def damage_in(folder: Path) -> str | None:
+def _hashes(files: list[Path]) -> dict[str, str]:
+    with ThreadPoolExecutor() as threads:
+        return dict(zip((file.name for file in files), threads.map(file_hash, files), strict=True))
+
+
+def damage_in(folder: Path, ignored: Container[str] = ()) -> str | None:
     try:
-        hashes = read_json(folder / RECORD)["sha256"]
+        recorded = {name: h for name, h in read_json(folder / RECORD)["sha256"].items() if name not in ignored}
     except (ModelError, KeyError):
         return RECORD
-    return next(
-        (name for name, h in hashes.items() if not (folder / name).is_file() or file_hash(folder / name) != h), None
-    )
+    found = _hashes([folder / name for name in recorded if (folder / name).is_file()])
+    return next((name for name in recorded if found.get(name) != recorded[name]), None)
 
 
 class Checkpoints:
@@ -74,7 +79,7 @@ class Checkpoints:
 
     def __init__(self, run: Path) -> None:
         self.folder, self._model = run / "checkpoints", run / "model"
-        self._published: tuple[int, str] | None = None
+        self._written = self._published = -1  # the last steps for which this process did so
 
     def path(self, step: int) -> Path:
         return self.folder / f"step-{step:08}"
@@ -113,8 +118,8 @@ class Checkpoints:
             with staged(folder) as aside:
                 aside.mkdir()
                 write_tensors(aside)
-                hashes = {path.name: file_hash(path) for path in sorted(aside.iterdir())}
-                write_versioned(aside / RECORD, record | {"sha256": hashes})
+                write_versioned(aside / RECORD, record | {"sha256": _hashes(sorted(aside.iterdir()))})
+            self._written = state.step
         except (OSError, RuntimeError, SafetensorError) as error:  # torch reports a failed write as a RuntimeError
             raise RunError(
                 f"Cannot save {folder}: {error.__context__ or error}. {self.last_good()} "
@@ -127,14 +132,15 @@ class Checkpoints:
 
     def publish(self, step: int, card: str, generation: dict[str, Any]) -> None:
         """Makes `model/` that of a checkpoint. Each file is replaced whole; the one that marks a model comes last."""
-        if (step, card) == self._published or damage_in(self.path(step)):
+        fresh = step != self._published
+        if fresh and step != self._written and damage_in(self.path(step), [OPTIMIZER]):
             return
-        self._published = step, card
-        files = [path for path in self.path(step).glob("[!.]*") if path.name not in (OPTIMIZER, RECORD, GENERATION)]
+        self._published = step
         self._model.mkdir(exist_ok=True)
         write_text(self._model / "README.md", card)
         write_json(self._model / GENERATION, generation)  # it may have changed since the checkpoint
-        for path in sorted(files, key=lambda path: path.name == CONFIG):
+        files = [path for path in self.path(step).glob("[!.]*") if path.name not in (OPTIMIZER, RECORD, GENERATION)]
+        for path in sorted(files * fresh, key=lambda path: path.name == CONFIG):
             with staged(self._model / path.name) as aside:
                 shutil.copyfile(path, aside)
 

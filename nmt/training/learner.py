@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 from torch.nn.utils import clip_grads_with_norm_, get_total_norm
+from torch.utils import serialization
 
 from nmt.cluster import Cluster
 from nmt.config import TrainConfig
@@ -103,7 +104,7 @@ class Learner:
         return loss.detach()
 
     def save_optimizers(self, path: Path) -> None:
-        with path.open("wb") as file:
+        with path.open("wb") as file, serialization.config.patch({"save.compute_crc32": False}):  # it gets a SHA-256
             optimizers = [optimizer.state_dict() for optimizer in self._optimizers]
             torch.save({"optimizers": optimizers, "unmerged": unmerged_weights(self.model)}, file)
 

@@ -146,7 +146,7 @@ class Loop:
         self.saved_step, self.saved_seconds = state.step, state.seconds
 
     def write_tensors(self, folder: Path) -> None:
-        if not all(parameter.isfinite().all() for parameter in self.learner.model.parameters()):
+        if not torch.nn.utils.get_total_norm(self.learner.model.parameters()).isfinite():
             raise self.diverged("its weights are not finite")
         save_model(folder, merged_weights(self.learner.model), self.plan.info)
         self.learner.save_optimizers(folder / OPTIMIZER)

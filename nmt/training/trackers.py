@@ -10,6 +10,9 @@ from nmt.config import Config
 from nmt.errors import ConfigError, RunError, suggestion
 from nmt.settings import flatten
 
+# Left alone, it uploads the terminal's lines, the command line and the state of the git checkout.
+_PRIVATE_WANDB = {"console": "off", "x_disable_meta": True, "disable_git": True, "save_code": False}
+
 
 def tracker_classes(names: list[str]) -> list[Any]:
     if not names:
@@ -52,7 +55,10 @@ def _started(kind: Any, run: Path, config: Config) -> Any:
 
     PartialState(cpu=config.device == "cpu")  # trackers ask it which process is the first
     try:
-        tracker = kind(os.getenv("WANDB_PROJECT", "nmt"), *[run / kind.name] * kind.requires_logging_directory)
+        options = {"dir": run, "settings": _PRIVATE_WANDB} if kind.name == "wandb" else {}
+        tracker = kind(
+            os.getenv("WANDB_PROJECT", "nmt"), *[run / kind.name] * kind.requires_logging_directory, **options
+        )
         tracker.start()
         tracker.store_init_configuration({k: v for k, v in flatten(config).items() if isinstance(v, int | float)})
     except Exception as error:  # each service has errors of its own

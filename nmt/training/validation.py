@@ -109,7 +109,8 @@ class Validator:
         decoder = Decoder(model, info, direction, info.search)
         outputs = [best[0].text for best in divided(dict(enumerate(dev.sources, 1)), decoder, self._cluster, incidents)]
         notes.extend(f"{dev.name}: {incident}" for incident in incidents)
-        for source, output in zip(dev.sources[:SAMPLES], outputs, strict=False):
+        shown = 0 if self._plan.config.train.trackers else SAMPLES  # many trackers record the terminal
+        for source, output in zip(dev.sources[:shown], outputs, strict=False):
             notes.append(f"{_shortened(source)} => {_shortened(output)}")
         sources = dev.sources if direction.task == "paraphrase" else None
         return evaluate(outputs, dev.references, direction.target, dev.metrics, sources=sources).values

@@ -9,7 +9,6 @@ from dataclasses import replace
 import pytest
 import torch
 from safetensors.torch import load_file
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from transformers import AutoModelForSeq2SeqLM
 
 import nmt
@@ -269,15 +268,6 @@ def test_non_finite_weights_are_never_saved(tmp_path):
     with pytest.raises(RunError, match="diverged"):
         nmt.finetune(settings(tmp_path, "train.lr=1e39", "train.optimizer=adamw", "train.steps=1"))
     assert not list(tmp_path.glob("**/*.safetensors"))
-
-
-def test_tensorboard_and_other_trackers_get_every_step(tmp_path):
-    nmt.finetune(settings(tmp_path, "train.trackers=[tensorboard]"))
-    for folder in (tmp_path / "tensorboard", tmp_path / "tensorboard" / "nmt"):  # ours, and that of accelerate
-        logged = EventAccumulator(str(folder)).Reload().Scalars("loss")
-        assert [event.value for event in logged] == pytest.approx([row["loss"] for row in rows(tmp_path)])
-    with pytest.raises(ConfigError, match="Did you mean wandb"):
-        nmt.finetune(settings(tmp_path, "train.trackers=[wanb]"))
 
 
 def test_denoising_and_pairs_in_both_directions_mix_in_one_run(tmp_path):

@@ -19,6 +19,7 @@ from nmt.data.text import read_lines
 from nmt.model.factory import create_model
 from nmt.settings import load_config
 from nmt.training.feed import updates
+from nmt.training.learner import Learner
 from nmt.training.plan import make_plan
 from nmt.training.schedule import Schedule
 
@@ -74,7 +75,8 @@ def stream(name, corpora, tokens, scratch):
     }
     config = load_config(settings, overrides=[*TINY, f"train.batch_tokens={tokens}"])
     plan = make_plan(config, "pretrain", torch.device("cpu"), None)
-    feed = updates(plan, Schedule(plan.config.train, 1), create_model(plan.info.shape), Cluster("cpu"), tokens)
+    learner = Learner(create_model(plan.info.shape), plan.config.train, Cluster("cpu"))
+    feed = updates(plan, Schedule(plan.config.train, 1), learner, Cluster("cpu"), tokens)
     next(feed)
     started = time.process_time()
     made = sum(update.tokens for update in itertools.islice(feed, 2**23 // tokens))

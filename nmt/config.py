@@ -139,7 +139,7 @@ class NoiseConfig:
 @dataclass(frozen=True, kw_only=True)
 class TrainConfig:
     steps: int | None = None  # optimizer updates; the first budget to be spent ends the run
-    epochs: float | None = None  # one is as many examples as all corpora hold; with no budget given, 20
+    epochs: float | None = None  # one is as many examples as all corpora hold; with no budget, 20, or fewer if imported
     minutes: float | None = None  # wall time of the loop, validation and saving included
     batch_tokens: int | None = None  # target tokens per update, over all processes; default: by device, task, budget
     batch_examples: int | None = None  # examples per update, in place of batch_tokens
@@ -176,6 +176,11 @@ class TrainConfig:
         _require_range(self, "train.", "label_smoothing", 0, 1)
         if self.batch_tokens and self.batch_examples:
             raise ConfigError("train.batch_tokens and train.batch_examples both size the update; set only one.")
+
+    @property
+    def copies(self) -> int:
+        """How often each example of an update goes through the model."""
+        return 2 if self.r_drop else 1
 
 
 @dataclass(frozen=True, kw_only=True)

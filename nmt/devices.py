@@ -6,18 +6,20 @@ import os
 import platform
 import timeit
 from pathlib import Path
+from typing import get_args
 
 import psutil
 import torch
 
 from nmt.config import Device, Precision
-from nmt.errors import ConfigError
+from nmt.errors import ConfigError, require_choice
 
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 def choose_device(name: Device) -> torch.device:
+    require_choice("device", name, get_args(Device))
     if name == "cpu":
         return torch.device("cpu")
     if torch.cuda.is_available():
@@ -34,6 +36,7 @@ def choose_device(name: Device) -> torch.device:
 
 
 def choose_precision(name: Precision, device: torch.device) -> Precision:
+    require_choice("precision", name, get_args(Precision))
     if device.type == "cpu":
         features = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
         return name if name != "auto" else "bf16" if features else "fp32"  # emulated bf16 is ten times slower
@@ -57,11 +60,14 @@ def matrix_rate(device: torch.device, dtype: torch.dtype, size: int) -> float:
 
 
 def keep_freed_memory(expected_bytes: int = 0) -> None:
-    """By default glibc hands each large tensor's pages back to the kernel, and faulting them in again is slow."""
+    """By default glibc hands each large tensor's pages back to the kernel, and faulting them in again is slow.
+
+    A caller that gives `expected_bytes` keeps any amount, and must call `release_freed_memory`. Others keep 2 GB.
+    """
     if not _GLIBC:
         return
     trim_threshold, mmap_max, never = -1, -4, -1
-    _GLIBC.mallopt(trim_threshold, never)
+    _GLIBC.mallopt(trim_threshold, never if expected_bytes else 2**31 - 1)
     _GLIBC.mallopt(mmap_max, 0)
     # The heap gets room to grow into, in huge pages. Addresses take no memory until they are used.
     size, _GLIBC.malloc.restype = ctypes.c_size_t(expected_bytes), ctypes.c_void_p

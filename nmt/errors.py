@@ -1,8 +1,9 @@
 """The errors that a user can fix. The command line prints them without a traceback."""
 
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 
 class NmtError(Exception):
@@ -35,8 +36,30 @@ class Interrupted(NmtError):
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """A sentence, with its leading space, that offers the nearest choice; empty if none is near."""
-    nearest = difflib.get_close_matches(word, list(choices), n=1)
+    nearest = difflib.get_close_matches(word, list(choices), n=1, cutoff=0.6 if len(word) > 2 else 0.5)
     return f" Did you mean {nearest[0]}?" if nearest else ""
+
+
+def path_suggestion(path: Path) -> str:
+    """Like `suggestion`, for a path with a slip in any of its parts."""
+    mended = Path()
+    for part in path.parts:
+        near = (
+            [part]
+            if (mended / part).exists()
+            else difflib.get_close_matches(part, [p.name for p in mended.glob("*")], n=1)
+        )
+        if not near:
+            return ""
+        mended /= near[0]
+    return f" Did you mean {mended}?" if mended != path else ""
+
+
+def require_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise ConfigError(
+            f"There is no {name} {value}.{suggestion(str(value), choices)} Choose from {', '.join(choices)}."
+        )
 
 
 @contextmanager

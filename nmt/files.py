@@ -39,7 +39,7 @@ def remove(path: Path) -> None:
 
 def remove_partial(folder: Path) -> None:
     """Removes what `staged` left in a folder when its process was killed. The caller must own the folder."""
-    for path in folder.glob(f".*{PARTIAL}"):
+    for path in folder.glob(f".*[0-9]{PARTIAL}"):
         remove(path)
 
 

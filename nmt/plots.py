@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from nmt.errors import ConfigError, suggestion
+from nmt.errors import ConfigError, path_suggestion, require_choice, suggestion
 from nmt.files import staged
 
 if TYPE_CHECKING:
@@ -45,8 +45,7 @@ def plot_curves(
     runs: Sequence[str | Path], output: str | Path, *, x: str = "step", metrics: Sequence[str] = ()
 ) -> None:
     """One panel for each metric, by default the losses and the dev scores, and one line for each run."""
-    if x not in AXES:
-        raise ConfigError(f"There is no axis {x}. Choose from {', '.join(AXES)}.")
+    require_choice("axis", x, AXES)
     logs, (key, unit, label) = [_rows(Path(run).expanduser()) for run in runs], AXES[x]
     known = list(dict.fromkeys(name for rows in logs for row in rows for name in row))
     for name in metrics:
@@ -70,7 +69,9 @@ def _rows(run: Path) -> list[dict[str, Any]]:
     path = run / "metrics.jsonl"
     lines = path.read_bytes().split(b"\n")[:-1] if path.is_file() else []  # a live run may be writing the last one
     if not lines:
-        raise ConfigError(f"{path} is missing or empty. Give a run folder that has logged some updates.")
+        raise ConfigError(
+            f"{path} is missing or empty. Give a run folder that has logged some updates.{path_suggestion(run)}"
+        )
     try:
         rows = [dict(json.loads(line)) for line in lines]
     except (ValueError, TypeError) as error:

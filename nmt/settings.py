@@ -12,7 +12,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
 from nmt.config import Config
-from nmt.errors import ConfigError, suggestion
+from nmt.errors import ConfigError, path_suggestion, suggestion
 
 ConfigSource = Config | Mapping[str, Any] | str | os.PathLike[str] | None
 Section = TypeVar("Section")
@@ -42,7 +42,9 @@ def _read(source: Config | Mapping[str, Any] | str | os.PathLike[str]) -> DictCo
         return OmegaConf.create(_plain(source))
     path = Path(source)
     if not path.is_file():
-        raise ConfigError(f"The config file {path} does not exist. Give a YAML file, or settings as key=value.")
+        raise ConfigError(
+            f"The config file {path} does not exist.{path_suggestion(path)} Give a YAML file, or settings as key=value."
+        )
     if path.stat().st_size > MAX_CONFIG_BYTES:
         raise ConfigError(f"{path} is over {MAX_CONFIG_BYTES:,} bytes, too large for a config. Is it a corpus?")
     try:
@@ -71,7 +73,9 @@ def _explain(error: OmegaConfBaseException) -> str:
         hint = hint or f" Its section has: {', '.join(known)}."
         return f"There is no setting {error.full_key}.{hint}"
     reason = re.sub(r"\s*\n.*", "", str(error), flags=re.DOTALL)
-    return f"The setting {error.full_key or ''} is not valid: {reason}".replace("  ", " ")
+    given, *choices = re.findall(r"'([^']*)'", reason) or [""]
+    hint = suggestion(given, choices)
+    return f"The setting {error.full_key or ''} is not valid: {reason.rstrip('.')}.{hint}".replace("  ", " ")
 
 
 def to_yaml(config: Config) -> str:

@@ -14,6 +14,7 @@ from nmt.terminal import console, printable
 
 app = typer.Typer(
     help="Pretrain BART and mBART by denoising; fine-tune them to translate, summarize and paraphrase.",
+    epilog="Example: nmt finetune --source train.en --target train.de --output runs/en-de train.minutes=10",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

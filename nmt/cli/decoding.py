@@ -8,7 +8,6 @@ from typing import Annotated, Any, Literal, cast
 
 from typer import Option
 
-import nmt
 from nmt.cli import options
 from nmt.cli.output import counted, line_writer
 
@@ -56,7 +55,7 @@ def generate(
     lines = read_lines(name) if name else arriving_lines(cast(Any, sys.stdin.buffer), "standard input")
     search = {option: value for option, value in given.items() if hasattr(SearchConfig, option)}
     with line_writer(output, [name or "/dev/stdin"]) as write:
-        loaded = nmt.load(model, device=device, precision=precision, shared=True)
+        loaded = options.loaded(model, device, precision)
         results = loaded.stream(
             lines, source_language, target_language, batch_size=batch_size, fill_masks=fill_masks, **search
         )
@@ -92,7 +91,7 @@ def score(
 
     pairs = ((first, second) for first, second in joined(read_rows(source, target)))
     with line_writer(output, [source, target]) as write:
-        loaded = nmt.load(model, device=device, precision=precision, shared=True)
+        loaded = options.loaded(model, device, precision)
         languages = options.languages_for(loaded, (source, source_language), (target, target_language))
         for pair in counted(loaded.score(pairs, *languages), output):
             write(

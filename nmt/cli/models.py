@@ -8,7 +8,7 @@ from typer import Argument, Option
 import nmt
 from nmt.cli import options
 from nmt.cli.output import print_text
-from nmt.errors import ConfigError
+from nmt.errors import ConfigError, path_suggestion
 
 Layers = Annotated[str | None, Option(metavar="0,2,5", help="Keep these layers, in this order.")]
 
@@ -58,7 +58,7 @@ def average(
 ) -> None:
     """Save the mean of several models' weights.
 
-    Example: nmt average runs/en-de --last 5 --output runs/en-de-mean
+    Example: nmt average runs/en-de --output runs/en-de-mean
     """
     nmt.average(models, output, last=last)
 
@@ -82,7 +82,10 @@ def convert(
     if from_yanmtt and (to == "ctranslate2" or quantization):
         raise ConfigError(f"Convert the YANMTT checkpoint {model} to nmt first, and that folder for CTranslate2.")
     if not from_yanmtt and (to == "nmt" or tokenizer or heads or official):
-        raise ConfigError(f"{model} is not a YANMTT checkpoint file. A folder, such as M_deploy, loads as it is.")
+        raise ConfigError(
+            f"{model} is not a YANMTT checkpoint file. A folder, such as M_deploy, loads as it is."
+            + path_suggestion(Path(model))
+        )
     if from_yanmtt:
         nmt.from_yanmtt(
             model,

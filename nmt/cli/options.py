@@ -1,13 +1,17 @@
 """Options that several commands share."""
 
+import logging
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+import nmt
 from nmt.config import Device, Precision
 
 if TYPE_CHECKING:
     from nmt.decoding.model import Model
+
+log = logging.getLogger(__name__)
 
 MODEL_HELP = "A run folder, a model folder or a hub name."
 
@@ -22,6 +26,15 @@ LengthPenalty = Annotated[float | None, Option(metavar="X", help="Higher favours
 BatchSize = Annotated[int | None, Option(metavar="N", help="Lines decoded at once; it changes only the speed.")]
 PrecisionOption = Annotated[Precision, Option(help="auto is the fastest; fp32 matches transformers exactly.")]
 DeviceOption = Annotated[Device, Option(help="auto is the GPU, if there is one.")]
+
+
+def loaded(model: str, device: Device, precision: Precision) -> "Model":
+    from nmt.devices import choose_precision, describe
+
+    result = nmt.load(model, device=device, precision=precision, shared=True)
+    chosen = result.cluster.device
+    log.info(f"Device   {describe(chosen)} x {result.cluster.size}, {choose_precision(precision, chosen)}")
+    return result
 
 
 def languages_for(model: "Model", *sides: tuple[str, str | None]) -> list[str | None]:

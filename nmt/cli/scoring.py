@@ -54,7 +54,7 @@ def evaluate(
     references = [[text for v in row[len(files) :] for text in ([v] if isinstance(v, str) else v)] for row in rows]
     language, sources = target_language or language_of(reference[0]), texts.get("sources")
     if model:
-        loaded = nmt.load(model, device=device, precision=precision, shared=True)
+        loaded = options.loaded(model, device, precision)
         languages = options.languages_for(loaded, (str(source), source_language), (reference[0], target_language))
         source_code, target_code = languages
         results = loaded.stream(

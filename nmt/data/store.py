@@ -56,7 +56,7 @@ class TokenStore:
     def of(cls, name: str, tokenizer: Tokenizer, cache: Cache, *, joinable: bool = False) -> "TokenStore":
         """With `joinable`, a run of lines reads as one text. SentencePiece starts each with a space anyway."""
         spaced = joinable and tokenizer.byte_level
-        inputs = [cache.text_hash(name), tokenizer.hash, repr(tokenizer.backend.normalizer), spaced]
+        inputs = [cache.text_hash(name), tokenizer.encoding_hash, spaced]
         return cls(
             cache.entry("tokens", inputs, lambda folder: write_store(folder, shards_of(name), tokenizer, spaced))
         )

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from nmt.data.lines import file_lines, is_blank
 from nmt.data.tables import READERS, Value
-from nmt.errors import DataError, suggestion
+from nmt.errors import DataError, path_suggestion
 from nmt.tokenizer.languages import extension_of
 
 Name = str | Path
@@ -48,7 +48,7 @@ def shards_of(name: Name) -> list[Shard]:
         path = Path(file)
     paths = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)), key=_natural)  # noqa: PTH207
     if not paths:
-        raise DataError(f"{path} does not exist." + suggestion(str(path), map(str, path.parent.glob("*"))))
+        raise DataError(f"{path} does not exist." + path_suggestion(path))
     shards = [Shard(path, field.strip()) for path in paths]
     for shard in shards:
         if shard.path.is_dir():

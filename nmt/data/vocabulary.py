@@ -12,6 +12,7 @@ from nmt.data.cache import Cache
 from nmt.data.tasks import direction_of, languages_of
 from nmt.data.text import Name, read_lines, shards_of
 from nmt.files import new_folder
+from nmt.settings import load_config
 from nmt.terminal import show_logs
 from nmt.tokenizer.languages import UNNAMED, checked_language, language_of
 from nmt.tokenizer.storage import load_tokenizer, save_tokenizer
@@ -29,7 +30,7 @@ def build_tokenizer(
     Languages default to the files' extensions. `settings` are those under `tokenizer` in a config, such as vocab_size.
     """
     show_logs()
-    config, texts = TokenizerConfig(**settings), by_language(files)
+    config, texts = load_config({"tokenizer": settings}).tokenizer, by_language(files)
     codes = [checked_language(code) for code in languages or texts]
     with new_folder(output) as folder:
         tokenizer = train_tokenizer(texts, codes, config)

@@ -181,7 +181,9 @@ def divided(
     """Each process does a share of the work, and all get all the answers, in order."""
     own, noted = dict(list(items.items())[cluster.rank :: cluster.size]), Incidents()
     answers: dict[int, Answer] = {}
-    for part, theirs in cluster.gather((work(own, noted) if own else {}, noted)):
+    with cluster.together():
+        done = work(own, noted) if own else {}
+    for part, theirs in cluster.gather((done, noted)):
         answers.update(part)
         incidents.merge(theirs)
     return [answers[number] for number in items]

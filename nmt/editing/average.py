@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nmt.editing.saved import Saved
-from nmt.errors import ConfigError, ModelError
+from nmt.errors import ConfigError, ModelError, path_suggestion
 from nmt.files import new_folder
 from nmt.terminal import show_logs
 from nmt.training.checkpoints import Checkpoints
@@ -16,9 +16,10 @@ log = logging.getLogger(__name__)
 def average(models: Sequence[str | Path], output: str | Path, *, last: int | None = None) -> Path:
     """Saves the mean in the new folder `output`. A single run folder stands for its checkpoints, or the `last` ones."""
     show_logs()
+    hint = path_suggestion(Path(models[0]).expanduser()) if models else ""
     models = _checkpoints(models, last) if len(models) == 1 or last else models
     if len(models) < 2:
-        raise ConfigError("Averaging needs two models, or a run that has kept two checkpoints (see train.keep).")
+        raise ConfigError(f"Averaging needs two models, or a run that has kept two checkpoints (see train.keep).{hint}")
     with new_folder(output) as folder:
         total = Saved.load(models[0])
         for name in models[1:]:

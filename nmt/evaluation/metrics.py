@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import regex
 
-from nmt.errors import ConfigError, DataError, suggestion
+from nmt.errors import DataError, require_choice
 from nmt.evaluation.rouge import SPACED_LETTER, Rouge
 from nmt.evaluation.significance import Measurement
 from nmt.tokenizer.languages import KANA, UNSPACED
@@ -78,8 +78,7 @@ def evaluate(
 
 def check_metrics(metrics: Sequence[str]) -> None:
     for name in metrics:
-        if name not in METRICS:
-            raise ConfigError(f"Unknown metric {name!r}.{suggestion(name, METRICS)} Choose from {', '.join(METRICS)}.")
+        require_choice("metric", name, METRICS)
 
 
 def _measure(name: str, hypotheses: Sequence[str], references: list[list[str]], code: str) -> Measurement:

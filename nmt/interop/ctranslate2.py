@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from nmt.editing.saved import Saved
-from nmt.errors import ConfigError, needs_extra
+from nmt.errors import needs_extra, require_choice
 from nmt.files import new_folder
 from nmt.tokenizer.storage import BACKEND
 
@@ -17,8 +17,8 @@ def to_ctranslate2(model: str | Path, output: str | Path, *, quantization: str |
         from ctranslate2.specs.model_spec import ACCEPTED_MODEL_TYPES
     from transformers.utils.logging import disable_progress_bar
 
-    if quantization not in (None, *ACCEPTED_MODEL_TYPES):
-        raise ConfigError(f"There is no quantization {quantization}. Choose from {', '.join(ACCEPTED_MODEL_TYPES)}.")
+    if quantization:
+        require_choice("quantization", quantization, ACCEPTED_MODEL_TYPES)
     disable_progress_bar()
     with new_folder(output) as folder, tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         saved = Saved.load(model)

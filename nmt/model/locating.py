@@ -5,7 +5,7 @@ import sys
 from contextlib import nullcontext
 from pathlib import Path
 
-from nmt.errors import ModelError, suggestion
+from nmt.errors import ModelError, path_suggestion
 from nmt.files import read_json
 from nmt.model.weights import PATTERNS
 
@@ -22,7 +22,7 @@ def find_model(name: str | Path) -> Path:
     # A slip in a local path is not sent to the hub.
     if isinstance(name, str) and re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) and not path.parent.exists():
         return _download(name)
-    raise ModelError(f"The model {path} does not exist." + suggestion(str(path), map(str, path.parent.glob("*"))))
+    raise ModelError(f"The model {path} does not exist." + path_suggestion(path))
 
 
 def require_bart_family(folder: Path, name: object = None) -> None:
@@ -48,5 +48,7 @@ def _download(name: str) -> Path:
         raise
     except Exception as error:  # the hub's client raises errors of many types
         cause = str(error).strip().partition("\n")[0]
-        raise ModelError(f"{name} is no folder here, and the Hugging Face hub did not give it: {cause}") from None
+        raise ModelError(
+            f"{name} is no folder here, and the Hugging Face hub did not give it: {cause}{path_suggestion(Path(name))}"
+        ) from None
     return folder

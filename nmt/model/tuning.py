@@ -46,8 +46,9 @@ def _matching(names: Sequence[str] | dict[str, Any], patterns: Sequence[str], se
     for pattern in patterns:
         bare = pattern.removeprefix("model.")
         if not (matches := {name for name in names if fnmatchcase(name, bare) or fnmatchcase(name, f"{bare}.*")}):
+            prefixes = {name.rsplit(".", cut)[0] for name in names for cut in range(name.count(".") + 1)}
             raise ConfigError(
-                f"model.{setting} has '{pattern}', which matches no parameter.{suggestion(bare, names)} "
+                f"model.{setting} has '{pattern}', which matches no parameter.{suggestion(bare, prefixes)} "
                 "Patterns look like encoder, shared, decoder.layers.0 or *.fc1."
             )
         found |= matches

@@ -8,7 +8,7 @@ from typing import Any
 
 import tokenizers
 
-from nmt.errors import ModelError
+from nmt.errors import ModelError, path_suggestion
 from nmt.files import read_versioned, write_json, write_versioned
 from nmt.tokenizer.layout import MBART_50, NATIVE, Family
 from nmt.tokenizer.wrapper import Tokenizer
@@ -48,7 +48,9 @@ def save_tokenizer(
     if tokenizer.proto:
         (folder / PROTO).write_bytes(tokenizer.proto)
     described = {"layout": asdict(family), "languages": tokenizer.languages, "mask_token": tokenizer.mask_token}
-    write_versioned(folder / MANIFEST, described | {"sha256": _hashes(tokenizer)} | (more or {}))
+    write_versioned(
+        folder / MANIFEST, described | {"sha256": _hashes(tokenizer), "controls": tokenizer.controls} | (more or {})
+    )
 
 
 def _mbart_50_codes() -> list[str]:
@@ -59,7 +61,9 @@ def _mbart_50_codes() -> list[str]:
 
 def load_tokenizer(folder: Path) -> Tokenizer:
     if not (folder / MANIFEST).is_file():
-        raise ModelError(f"{folder / MANIFEST} does not exist. Give a folder that nmt wrote a tokenizer to.")
+        raise ModelError(
+            f"{folder / MANIFEST} does not exist. Give a folder that nmt wrote a tokenizer to.{path_suggestion(folder)}"
+        )
     manifest = read_versioned(folder / MANIFEST)
     proto = (folder / PROTO).read_bytes() if PROTO in manifest["sha256"] and (folder / PROTO).is_file() else None
     family, backend = Family(**manifest["layout"]), read_backend(folder / BACKEND)
@@ -70,6 +74,11 @@ def load_tokenizer(folder: Path) -> Tokenizer:
                 f"{folder / name} (hash {found[:12]}) is not the tokenizer that {folder / MANIFEST} names "
                 f"(hash {expected[:12]}), so its ids would mean other subwords. Restore the original file."
             )
+    if manifest.get("controls", tokenizer.controls) != tokenizer.controls:
+        raise ModelError(
+            f"{folder / BACKEND} has other language tags than {folder / MANIFEST} names, or has them in another order. "
+            "Restore the original file."
+        )
     return tokenizer
 
 

@@ -19,7 +19,7 @@ from nmt.tokenizer.wrapper import Tokenizer
 log = logging.getLogger(__name__)
 
 VOCAB_FROM_CHARACTERS = {0: 4000, 1_500_000: 8000, 50_000_000: 16_000, 250_000_000: 32_000}
-MIN_SAMPLE, SAMPLE_PER_PIECE, MAX_SAMPLE = 20_000_000, 1000, 300_000_000  # characters, over all languages
+MIN_SAMPLE, SAMPLE_PER_PIECE, MAX_SAMPLE = 20_000_000, 625, 300_000_000  # characters, over all languages
 _PASSAGE = 1000  # characters; SentencePiece skips long lines and aborts on very long words
 _MAX_REPEATS = 10
 
@@ -51,7 +51,7 @@ def train_tokenizer(texts: Mapping[str, Iterable[str]], languages: Sequence[str]
     # SentencePiece knows no extra tokens, and breaks ties between unigram paths otherwise than `tokenizers` does.
     same_ids = config.algorithm == "bpe" and not extra_tokens
     tokenizer = Tokenizer(backend, NATIVE, [], proto=proto if same_ids else None).with_languages(languages)
-    if len(tokenizer) < vocab_size:
+    if len(tokenizer) < (config.vocab_size or 0):
         log.info(f"Lowered the vocabulary from {vocab_size:,} to {len(tokenizer):,}: the text has no more subwords.")
     return tokenizer
 
@@ -84,6 +84,8 @@ def _learn(sample: list[str], vocab_size: int, reserved: int, config: TokenizerC
         needed = re.search(r"required_chars\. \d+ vs (\d+)", str(error))
         if not needed:
             raise
+        if not config.vocab_size:  # an automatic size makes room for a large alphabet
+            return _learn(sample, vocab_size + int(needed[1]), reserved, config)
         raise ConfigError(
             f"A vocabulary of {vocab_size:,} cannot hold the text's characters, the 256 bytes and the special tokens. "
             f"Set the vocabulary size well above {int(needed[1]) + reserved:,}."

@@ -13,18 +13,19 @@ import tokenizers
 from numpy.typing import NDArray
 
 from nmt.errors import ModelError, suggestion
-from nmt.files import text_hash
+from nmt.files import key_of, text_hash
 from nmt.ragged import Ragged
 from nmt.tokenizer.export import BYTE_PIECE, add_controls
-from nmt.tokenizer.languages import CLOSERS, SENTENCE_END, UNSPACED
+from nmt.tokenizer.languages import UNSPACED
 from nmt.tokenizer.layout import Family, Layout
 from nmt.tokenizer.pieces import pieces_of
 
 Flags = NDArray[np.bool_]
 
 # In scripts without spaces every subword counts as a word, or a mask would hide whole sentences.
-_WORD_START = regex.compile(rf"[▁{UNSPACED}](?<!\p{{M}})")
+_WORD_START = regex.compile(rf"[▁{UNSPACED}](?<!\p{{M}})|<0xE[3-9]>")  # also the first byte of a CJK character
 _BYTE_LEVEL_WORD_START = regex.compile("[Ġã-é]")  # how BART spells a space, and the first byte of a CJK character
+_FRAGILE = " A  x² ，\u200c é e\u0301 "  # what normalizers alter
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,12 +64,22 @@ class Tokenizer:
         return text_hash(json.dumps([(i, piece) for i, piece in enumerate(self.pieces) if piece not in self.controls]))
 
     @cached_property
+    def encoding_hash(self) -> str:
+        """Of all that decides which ids a text gets."""
+        parts = self.backend.model, self.backend.normalizer, self.backend.pre_tokenizer
+        return key_of(self.hash, [part and part.__getstate__().decode() for part in parts])
+
+    @cached_property
     def byte_level(self) -> bool:
         return isinstance(self.backend.pre_tokenizer, tokenizers.pre_tokenizers.ByteLevel)
 
     @cached_property
     def lossless(self) -> bool:
-        return self.byte_level or any(map(BYTE_PIECE.fullmatch, self.pieces))
+        spells_bytes = self.byte_level or any(map(BYTE_PIECE.fullmatch, self.pieces))
+        return (
+            spells_bytes
+            and self.backend.decode(self.backend.encode(_FRAGILE, add_special_tokens=False).ids) == _FRAGILE
+        )
 
     def language(self, code: str) -> str:
         """The code as this tokenizer spells it, or would: mBART has de_DE for de."""
@@ -133,20 +144,14 @@ class Tokenizer:
 
     @cached_property
     def word_starts(self) -> Flags:
-        starts = _matches(_BYTE_LEVEL_WORD_START if self.byte_level else _WORD_START, self.pieces)
+        starts = matching(_BYTE_LEVEL_WORD_START if self.byte_level else _WORD_START, self.pieces)
         starts[list(self.backend.get_added_tokens_decoder())] = True
         return starts
-
-    @cached_property
-    def punctuation(self) -> tuple[Flags, Flags]:
-        """Whether each id ends a sentence, and whether it is a closing quote or bracket that may trail one."""
-        texts = self.decode([i] for i in range(len(self))) if self.byte_level else self.pieces
-        return _matches(regex.compile(rf".*{SENTENCE_END}$"), texts), _matches(regex.compile(f"[{CLOSERS}]+$"), texts)
 
     @cached_property
     def _sentencepiece(self) -> sentencepiece.SentencePieceProcessor | None:
         return sentencepiece.SentencePieceProcessor(model_proto=self.proto) if self.proto else None
 
 
-def _matches(pattern: "regex.Pattern[str]", pieces: Sequence[str]) -> Flags:
+def matching(pattern: "regex.Pattern[str]", pieces: Sequence[str]) -> Flags:
     return np.array([pattern.match(piece) is not None for piece in pieces])

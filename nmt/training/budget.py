@@ -31,7 +31,9 @@ def updates_per_epoch(train: TrainConfig, corpora: Sequence[Corpus]) -> float:
 @dataclass(frozen=True)
 class Budget:
     corpora: Sequence[Corpus]
+    shares: Sequence[float]  # of the examples drawn
     flops: float  # sustained by all processes together
+    earlier_steps: int  # those of train.steps that a carried optimizer has made
 
     @property
     def source_tokens(self) -> int:
@@ -43,9 +45,16 @@ class Budget:
 
     def updates(self, train: TrainConfig, shape: Shape) -> float:
         per_epoch = updates_per_epoch(train, self.corpora)
-        work = shape.training_flop(self.source_tokens, self.target_tokens) / per_epoch * (2 if train.r_drop else 1)
+        work = shape.training_flop(self.source_tokens, self.target_tokens) / per_epoch * train.copies
         speed = min(self.flops / work or MAX_UPDATES_A_SECOND, MAX_UPDATES_A_SECOND)
-        return min(filter(None, (train.steps, (train.epochs or 0) * per_epoch, (train.minutes or 0) * 60 * speed)))
+        steps = train.steps and max(train.steps - self.earlier_steps, 1)
+        return min(filter(None, (steps, (train.epochs or 0) * per_epoch, (train.minutes or 0) * 60 * speed)))
 
     def epochs(self, train: TrainConfig, shape: Shape) -> float:
         return self.updates(train, shape) / updates_per_epoch(train, self.corpora)
+
+    def repeats(self, train: TrainConfig, shape: Shape) -> float:
+        """How often the example behind an average draw is seen. A corpus drawn beyond its size raises that."""
+        total = sum(map(len, self.corpora))
+        each = sum(share**2 * total / len(corpus) for share, corpus in zip(self.shares, self.corpora, strict=True))
+        return round(self.epochs(train, shape) * each, 6)

@@ -14,7 +14,7 @@ from nmt.errors import ConfigError, suggestion
 from nmt.model.folder import SEARCH_KEYS, ModelInfo
 from nmt.model.shape import PRESETS, Shape, requested_sizes
 from nmt.settings import with_defaults
-from nmt.training.budget import Budget
+from nmt.training.budget import Budget, updates_per_epoch
 from nmt.training.schedule import MAX_WARMUP_STEPS, WARMUP_SHARE
 
 Command = Literal["pretrain", "finetune"]
@@ -24,14 +24,14 @@ PRESETS_TO_CHOOSE = {"cpu": ["micro", "tiny"], "cuda": ["micro", "tiny", "small"
 TOKENS_PER_PARAMETER, MAX_USEFUL_EPOCHS = 2, 20  # what a preset's layers must get to be worth their cost
 BATCH_TOKENS = {"cpu": 2048, "cuda": 8192}
 ENOUGH_UPDATES = 600  # a smaller budget gets a smaller batch, down to half
-EPOCHS = 20
+EPOCHS, EPOCHS_IF_IMPORTED = 20, 3  # the latter is raised until it gives enough updates
 RATE_AT_WIDTH_128 = {"muon": 1e-2, "adamw": 4e-3}  # wider models get less, in proportion
 RATE_IF_IMPORTED = 1e-4  # at width 768; wider models get less, by the cube of the width
 RATE_FOR_LORA = 5e-4
 DECAY_OVER_A_RUN = 3  # the sum of peak rate times weight decay over all updates, within the limits below
 WEIGHT_DECAYS = 0.1, 0.4
-DROPOUT_FROM_EPOCHS = {0: 0.0, 4: 0.1, 16: 0.2, 60: 0.3}
-R_DROP, R_DROP_FROM_EPOCHS = 2.0, 24
+DROPOUT_FROM_REPEATS = {0: 0.0, 4: 0.1, 16: 0.2, 60: 0.3}
+R_DROP, R_DROP_FROM_REPEATS = 2.0, 24
 DOCUMENT_LENGTH = 512  # as in mBART
 SEARCH: dict[Task, dict[str, Any]] = {"summarize": {"no_repeat_ngram": 3}}
 
@@ -77,18 +77,18 @@ def recipe(
     """
     imported = bool(start and start.imported)
     model, train = config.model, replace(config.train, precision=choose_precision(config.train.precision, device))
-    if not (train.steps or train.epochs or train.minutes):
-        train = replace(train, epochs=EPOCHS)
     sized = train.batch_tokens or train.batch_examples
     smallest = longest_target(budget.corpora, config.data.max_length or 0)
     if not sized:
         train = replace(train, batch_tokens=max(_batch_tokens(budget, device, imported), smallest))
+    if not (train.steps or train.epochs or train.minutes):
+        enough = max(math.ceil(ENOUGH_UPDATES / updates_per_epoch(train, budget.corpora)), EPOCHS_IF_IMPORTED)
+        train = replace(train, epochs=min(enough, EPOCHS) if imported else EPOCHS)
     if not (start or requested_sizes(model).keys() & PRESETS["tiny"].keys()):
         shape = _affordable(shape, train, budget, device)
+    model, train = _regularized(model, train, shape, budget, imported)
     if not (sized or train.steps or imported) and budget.updates(train, shape) < ENOUGH_UPDATES:
         train = replace(train, batch_tokens=max((train.batch_tokens or 0) // 2, smallest))
-
-    model, train = _regularized(model, train, shape, budget, imported)
     train = _optimized(model, train, shape, budget.updates(train, shape), imported)
     return replace(config, train=train, model=with_defaults(model, **shape.settings())), shape
 
@@ -116,10 +116,10 @@ def _regularized(
     if imported:
         return with_defaults(model, dropout=0.1), with_defaults(train, r_drop=0.0)
     only_pairs = all(corpus.direction.task != "denoise" for corpus in budget.corpora)
-    helps = only_pairs and model.dropout != 0 and budget.epochs(train, shape) >= R_DROP_FROM_EPOCHS
+    helps = only_pairs and model.dropout != 0 and budget.repeats(train, shape) >= R_DROP_FROM_REPEATS
     train = with_defaults(train, r_drop=R_DROP * helps)
-    epochs = budget.epochs(train, shape)
-    dropout = max(rate for start, rate in DROPOUT_FROM_EPOCHS.items() if epochs >= start)
+    repeats = budget.repeats(train, shape)
+    dropout = max(rate for start, rate in DROPOUT_FROM_REPEATS.items() if repeats >= start)
     return with_defaults(model, dropout=max(dropout, 0.2) if train.r_drop else dropout), train
 
 

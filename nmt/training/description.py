@@ -58,7 +58,7 @@ def describe_end(plan: Plan, out_of_patience: bool, run: Path, device: torch.dev
     state, first, folder = plan.state, plan.info.directions[0], shlex.quote(str(run))
     why = f"train.patience ran out after {state.stale} validations" if out_of_patience else "the budget is spent"
     memory = (
-        f", in at most {torch.cuda.max_memory_allocated() / 1e9:.2f} GB of GPU memory" if device.type == "cuda" else ""
+        f", in at most {gigabytes(torch.cuda.max_memory_allocated())} of GPU memory" if device.type == "cuda" else ""
     )
     yield f"Finished at step {state.step:,} after {timedelta(seconds=round(state.seconds))}{memory}: {why}."
     best = (

@@ -37,11 +37,10 @@ class Learner:
         self._comfortable_bytes = memory_in_use() + free_memory(torch.device("cpu")) / 2
         self.compiled = config.compile
         self._objective = Objective(config.label_smoothing or 0, config.r_drop or 0)
-        self._copies = 2 if config.r_drop else 1  # of each example in a batch
         self._replica: torch.nn.Module = model
         model.encoder.recompute = model.decoder.recompute = config.recompute
         self.trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-        self._optimizers = create_optimizers(model, config, cluster)
+        self._optimizers = create_optimizers(model, self.trained, config, cluster)
         self.scaler = torch.amp.GradScaler(model.device.type, enabled=config.precision == "fp16")
 
     def join(self) -> None:
@@ -53,7 +52,7 @@ class Learner:
             self.rehearse(_PLACEHOLDER)
 
     def batch(self, examples: Examples) -> Batch:
-        return to_batch(examples, self.model, twice=self._copies == 2)
+        return to_batch(examples, self.model, twice=self._config.copies == 2)
 
     def rehearse(self, examples: Examples) -> None:
         """A pass that changes nothing."""
@@ -66,7 +65,7 @@ class Learner:
         `tokens` counts the whole update's targets on all processes, so how they are split cannot change the result.
         """
         # DDP averages, and an idle process joins in with zeros.
-        weight = self._cluster.size / tokens / self._copies if passes else 0.0
+        weight = self._cluster.size / tokens / self._config.copies if passes else 0.0
         *early, last = passes or [self.batch(_PLACEHOLDER)]
         with self._replica.no_sync() if isinstance(self._replica, DistributedDataParallel) else nullcontext():
             losses = [self._backward(batch, weight) for batch in early]
@@ -83,7 +82,7 @@ class Learner:
         self.scaler.update()
         self.model.zero_grad()
         release_freed_memory(above=self._comfortable_bytes)
-        return loss / self._copies if passes else 0.0, norm
+        return loss / self._config.copies if passes else 0.0, norm
 
     def _step(self, rate: float) -> None:
         decay, table = self._config.weight_decay or 0, self.model.shared.weight

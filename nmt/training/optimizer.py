@@ -8,6 +8,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch.nn import Parameter
 from torch.optim import AdamW, Optimizer
 
 from nmt.cluster import Cluster
@@ -30,8 +31,9 @@ _FOUR_STEPS = (
 _NARROW = 256
 
 
-def create_optimizers(model: Transformer, config: TrainConfig, cluster: Cluster) -> list[Optimizer]:
-    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+def create_optimizers(
+    model: Transformer, trained: list[Parameter], config: TrainConfig, cluster: Cluster
+) -> list[Optimizer]:
     linear = {module.weight for module in model.modules() if isinstance(module, torch.nn.Linear)}
     matrices = [parameter for parameter in trained if parameter in linear]
     others: dict[str, Any] = {"params": [parameter for parameter in trained if parameter not in linear]}

@@ -83,6 +83,8 @@ def make_plan(
     )
     if resumed:
         resuming.require_same_corpora(config, identity, resumed)
+    elif carried and carried.identity.train == identity.train:
+        config = resuming.with_saved_recipe(config, carried.config)
 
     config, tokenizer = _complete_tokenizer(config, tokenizer, cache)
     shape = _given_shape(config, len(tokenizer), saved, device, resumed)
@@ -93,10 +95,11 @@ def make_plan(
     for corpus in dev:
         note_overlap(corpus, train, cache)
     config = replace(config, data=replace(config.data, max_length=max_length))
-    config, shape = defaults.recipe(config, shape, Budget(train, flops), device, saved)
-
     weighted = [corpus.weight for corpus in config.data.train if corpus.weight]
     shares = sampling_shares([len(corpus) for corpus in train], config.data.temperature or 1, weighted)
+    budget = Budget(train, shares, flops, carried.state.step if carried else 0)
+    config, shape = defaults.recipe(config, shape, budget, device, saved)
+
     earlier, continued_state = resumed or carried, resuming.resumed_state if resumed else resuming.carried_state
     state = continued_state(config, identity, shares, earlier) if earlier else State(Cursor.start(shares))
     if config.train.warmup_steps is not None:

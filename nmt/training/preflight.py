@@ -27,7 +27,7 @@ _OPTIMIZER_BYTES = 8  # per parameter: AdamW's two moments, or Muon's one and it
 
 
 def gigabytes(size: float) -> str:
-    return f"{size / 1e9:,.{1 if size >= 1e9 else 2}f} GB"
+    return f"{size / 1e9:,.2f} GB"
 
 
 def fixed_bytes(plan: Plan, device: torch.device) -> int:
@@ -46,7 +46,7 @@ def bytes_per_token(plan: Plan, device: torch.device) -> int:
     layers = shape.encoder_layers * encoder + shape.decoder_layers * (encoder + attention)
     if train.recompute:
         layers = encoder + attention + (shape.encoder_layers + shape.decoder_layers) * shape.d_model
-    return (4 if train.precision == "fp32" else 3) * (2 if train.r_drop else 1) * (layers + encoder + attention)
+    return (4 if train.precision == "fp32" else 3) * train.copies * (layers + encoder + attention)
 
 
 def expected_bytes(plan: Plan, device: torch.device, pass_tokens: int) -> int:

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from nmt.config import Config, TrainConfig
 from nmt.data.sampling import Cursor
-from nmt.errors import ConfigError, RunError
+from nmt.errors import ConfigError, RunError, path_suggestion
 from nmt.files import file_hash, key_of
 from nmt.model.locating import find_model
 from nmt.model.weights import weight_files
@@ -23,15 +23,24 @@ _TRAINED_PART = ("model.freeze", "model.unfreeze", "model.lora_rank")
 
 def with_saved_choices(config: Config, saved: Config) -> Config:
     """Fills what the settings leave open with what the run chose at its start."""
-    regularizers = {name: getattr(saved.train, name) for name in ("label_smoothing", "r_drop")}
-    train = with_defaults(with_saved_schedule(config.train, saved.train), **regularizers)
-    for alternatives in (_BUDGETS, _BATCH_SIZES):
-        if not any(getattr(train, name) for name in alternatives):
-            train = replace(train, **{name: getattr(saved.train, name) for name in alternatives})
+    config = with_saved_recipe(config, saved)
+    train = with_defaults(with_saved_schedule(config.train, saved.train), label_smoothing=saved.train.label_smoothing)
+    train = _with_saved_unless_given(train, saved.train, _BUDGETS)
     data = with_defaults(config.data, max_length=saved.data.max_length, temperature=saved.data.temperature)
-    model = with_defaults(config.model, dropout=saved.model.dropout)
     tokenizer = with_defaults(config.tokenizer, vocab_size=saved.tokenizer.vocab_size)
-    return replace(config, train=train, data=data, model=model, tokenizer=tokenizer)
+    return replace(config, train=train, data=data, tokenizer=tokenizer)
+
+
+def with_saved_recipe(config: Config, saved: Config) -> Config:
+    """The choices that were made to suit the corpora."""
+    train = with_defaults(_with_saved_unless_given(config.train, saved.train, _BATCH_SIZES), r_drop=saved.train.r_drop)
+    return replace(config, train=train, model=with_defaults(config.model, dropout=saved.model.dropout))
+
+
+def _with_saved_unless_given(train: TrainConfig, saved: TrainConfig, alternatives: tuple[str, ...]) -> TrainConfig:
+    if any(getattr(train, name) for name in alternatives):
+        return train
+    return replace(train, **{name: getattr(saved, name) for name in alternatives})
 
 
 def with_saved_schedule(train: TrainConfig, saved: TrainConfig) -> TrainConfig:
@@ -53,7 +62,7 @@ def initial_weights(config: Config) -> Path | None:
         return newest.folder
     raise ConfigError(
         f"train.reset_optimizer: false needs an optimizer, but model.init ({path}) has no intact checkpoint. "
-        "Name a run folder or one of its checkpoints."
+        f"Name a run folder or one of its checkpoints.{path_suggestion(path)}"
     )
 
 
@@ -104,6 +113,8 @@ def resumed_state(config: Config, identity: Identity, shares: list[float], check
     for name, value in now.items():
         if value != before[name] and name not in ("output", "data.train", "data.dev", "train.micro_batch_tokens"):
             log.info(f"{name} changes from {before[name]} to {value}.")
+    if any(now[f"train.{name}"] != before[f"train.{name}"] for name in _BUDGETS):
+        log.info("The model and the recipe stay as chosen for the first budget. A new --output would choose afresh.")
     state = replace(checkpoint.state, cursor=Cursor.start(shares, checkpoint.state.cursor), skipped=0)
     if identity.dev != checkpoint.identity.dev or any(
         now[key] != before[key] for key in ("train.select_by", "generate")

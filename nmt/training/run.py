@@ -61,6 +61,7 @@ def train(config: Config, command: Command) -> Result:
     run, cluster = Path(str(config.output)).expanduser(), Cluster(config.device)
     show_logs()
     with ExitStack() as stack:
+        stack.callback(keep_freed_memory)  # back to the limit that suits a program which goes on
         resumed = None
         with cluster.together():
             if cluster.is_main:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from nmt.config import Config
-from nmt.errors import ConfigError, RunError, suggestion
+from nmt.errors import ConfigError, RunError, require_choice
 from nmt.settings import flatten
 
 # Left alone, it uploads the terminal's lines, the command line and the state of the git checkout.
@@ -20,11 +20,7 @@ def tracker_classes(names: list[str]) -> list[Any]:
     from accelerate.tracking import LOGGER_TYPE_TO_CLASS, get_available_trackers
 
     for name in names:
-        if name not in LOGGER_TYPE_TO_CLASS:
-            known = ", ".join(LOGGER_TYPE_TO_CLASS)
-            raise ConfigError(
-                f"There is no tracker {name}.{suggestion(name, LOGGER_TYPE_TO_CLASS)} Choose from {known}."
-            )
+        require_choice("tracker", name, LOGGER_TYPE_TO_CLASS)
         if name not in map(str, get_available_trackers()):
             raise ConfigError(f"train.trackers has {name}, which is not installed. Install it, or leave it out.")
     return [LOGGER_TYPE_TO_CLASS[name] for name in names]

@@ -45,6 +45,7 @@ class Validation:
 class DevSet:
     def __init__(self, corpus: Corpus, name: str, select_by: str | None) -> None:
         self.corpus, self.name = corpus, name
+        self.signed = False  # whether the log has said how its leading metric is computed
         self.metrics = TASK_METRICS[corpus.direction.task]
         if self.metrics and select_by not in (None, "loss"):
             self.metrics = list(dict.fromkeys([str(select_by), *self.metrics]))
@@ -113,7 +114,11 @@ class Validator:
         for source, output in zip(dev.sources[:shown], outputs, strict=False):
             notes.append(f"{_shortened(source)} => {_shortened(output)}")
         sources = dev.sources if direction.task == "paraphrase" else None
-        return evaluate(outputs, dev.references, direction.target, dev.metrics, sources=sources).values
+        scores = evaluate(outputs, dev.references, direction.target, dev.metrics, sources=sources)
+        if not dev.signed:
+            notes.append(f"{dev.name}: {dev.metrics[0]} is {scores.signatures[dev.metrics[0]]}")
+        dev.signed = True
+        return scores.values
 
 
 def _names(corpora: Sequence[Corpus]) -> list[str]:

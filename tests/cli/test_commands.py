@@ -11,7 +11,7 @@ import pytest
 import sacrebleu
 
 import nmt
-from tests.helpers import DATA, TINY, command, lines_of, pair, run, write_lines
+from tests.helpers import DATA, TINY, command, config_file, lines_of, pair, run, settings, write_lines
 
 SMALL = [*(f"model.{name}={size}" for name, size in TINY.items()), "train.steps=2", "train.batch_tokens=128"]
 SOURCE, REFERENCE = pair("test").values()
@@ -191,3 +191,42 @@ def test_a_terminal_is_answered_as_each_line_is_typed(trained):
         os.write(ours, b"\x04")  # Ctrl-D
         assert answered
         assert process.stdout.read().decode().splitlines() == nmt.load(trained).generate(["A dog."])
+
+
+def test_decoding_says_its_device_and_precision_and_only_a_line_feed_ends_a_line(cli, trained, caplog):
+    assert cli("generate", trained, "--device", "cpu", stdin="a\nb\rc\u2028d\x85e\nf\n".encode()).count("\n") == 3
+    assert re.search(r"cpu.*fp32", caplog.text)
+
+
+def test_bleu_is_printed_with_its_signature(cli, trained):
+    assert "tok:13a" in cli("evaluate", "--hypothesis", REFERENCE, "--reference", REFERENCE, "--metrics", "bleu")
+    assert "tok:13a" in (trained / "train.log").read_text("utf-8")
+
+
+def test_a_vocabulary_is_written_in_utf8_whatever_the_locale(tmp_path):
+    config = settings(tmp_path / "run", train=[{"text": write_lines(tmp_path / "a.hi", ["नमस्ते दुनिया"] * 5)}])
+    run(
+        "pretrain", config_file(config), env=os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    )
+    assert "न" in nmt.load(config.output).info.tokenizer.pieces
+
+
+@pytest.mark.parametrize(
+    ("line", "meant"),
+    [
+        ("finetune model.preset=smal", "small"),
+        ("finetune exampels/data/mono.en", "examples/data/mono.en"),
+        ("inspect --text exampels/dtaa/mono.en", "examples/data/mono.en"),
+        ("generate ./rnus/first", "runs/first"),
+        ("generate runs/first --to dw", "de"),
+        ("plot runs/frist", "runs/first"),
+        ("average runs/frist --output mean", "runs/first"),
+        ("finetune runs/first/config.yaml --output new model.freeze=[encodr]", "encoder"),
+    ],
+)
+def test_a_slip_gets_the_nearest_valid_word(cli, trained, tmp_path, monkeypatch, line, meant):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "runs").mkdir()
+    (tmp_path / "runs" / "first").symlink_to(trained)
+    (tmp_path / "examples").symlink_to(DATA.parent)
+    assert f"Did you mean {meant}?" in cli(*line.split(), stdin=b"A dog.\n", fails=True)

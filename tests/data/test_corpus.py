@@ -1,11 +1,15 @@
+import copy
 import json
 import os
 import random
 import string
+import time
+import tracemalloc
 from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
+import tokenizers
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -16,7 +20,7 @@ from nmt.data.corpus import BLANK, CUT, SPLIT, TOO_LONG, Corpus
 from nmt.data.examples import ExampleMaker, share_of
 from nmt.data.overlap import note_overlap
 from nmt.data.sampling import Cursor, Sampler
-from nmt.data.store import Summary, TokenStore, write_store
+from nmt.data.store import ALTERED, Summary, TokenStore, write_store
 from nmt.data.tasks import resolve_corpora
 from nmt.data.text import shards_of
 from nmt.errors import DataError
@@ -245,3 +249,40 @@ def test_another_tokenizer_never_gets_the_cached_ids(tokenizer, tmp_path):
     other = nmt.build_tokenizer([DATA / "mono.de"], tmp_path / "t", vocab_size=700)
     for one in (tokenizer, other):
         assert one.decode([TokenStore.of(path, one, Cache()).ids.tolist()]) == ["the dog"]
+
+
+def test_the_same_pieces_under_other_merges_never_get_the_cached_ids(tokenizer, tmp_path):
+    path, spec = write_lines(tmp_path / "a.en", ["the dog"]), json.loads(tokenizer.backend.to_str())
+    spec["model"]["merges"] = []
+    for one in (tokenizer, replace(tokenizer, backend=tokenizers.Tokenizer.from_str(json.dumps(spec)), proto=None)):
+        assert TokenStore.of(path, one, Cache()).ids.tolist() == one.encode(["the dog"]).ids.tolist()
+
+
+def test_a_tokenizer_with_bytes_that_normalizes_reports_the_lines_it_alters(tokenizer, tmp_path):
+    backend = copy.deepcopy(tokenizer.backend)
+    backend.normalizer = tokenizers.normalizers.Sequence([tokenizers.normalizers.NFKC(), backend.normalizer])
+    path = write_lines(tmp_path / "a.en", ["the dog", "x²"])
+    store = TokenStore.of(path, replace(tokenizer, backend=backend, proto=None), Cache())
+    assert store.summary.first_lines == {ALTERED: [2]}
+
+
+def test_an_edit_of_a_large_file_is_not_hidden_by_its_remembered_hash(tokenizer, tmp_path, monkeypatch):
+    monkeypatch.setattr("nmt.data.cache._REHASHED_BYTES", 0)
+    for text in ("the dog", "the cat"):
+        time.sleep(0.02)  # past one tick of the change time
+        path = write_lines(tmp_path / "a.en", [text])
+        os.utime(path, (0, 0))
+        assert tokenizer.decode([TokenStore.of(path, tokenizer, Cache()).ids.tolist()]) == [text]
+
+
+def test_memory_does_not_grow_with_the_corpus(tokenizer, tmp_path, monkeypatch):
+    monkeypatch.setattr("nmt.data.store.CHUNK_CHARACTERS", 2**14)
+    monkeypatch.setattr("nmt.data.corpus.CHUNK_LINES", 2**12)
+    peaks = []
+    for count in (20_000, 200_000):
+        text = write_lines(tmp_path / f"{count}.en", ["the dog"] * count)
+        tracemalloc.start()
+        Sampler([corpus_of(tokenizer, {"text": text}).spans], 1, Cursor.start([1.0])).draw(256)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] - peaks[0] < 8 * 180_000  # less than one number for each further line

@@ -165,3 +165,9 @@ def test_bart_large_cnn_summarizes_as_in_transformers_with_its_own_settings():
         assert model.generate(abstracts, **options) == stock_outputs(*stock, abstracts, **options), options
     with pytest.raises(ModelError, match="no embedding for <mask>"):
         model.generate(["a <mask>"], fill_masks=True)
+
+
+def test_a_model_that_states_no_length_is_not_stopped_at_20_tokens(tmp_path):
+    save_family(tmp_path, "mbart25")
+    info = nmt.load(tmp_path, device="cpu").info
+    assert info.search.max_length == info.shape.positions > 20

@@ -9,7 +9,8 @@ from safetensors.torch import load_file, save_file
 
 import nmt
 from nmt.errors import ModelError
-from tests.helpers import lines_of, pair, settings, transformers_outputs
+from nmt.tokenizer.storage import load_tokenizer
+from tests.helpers import DATA, lines_of, pair, settings, transformers_outputs
 
 WITHOUT_NMT = """
 import json, sys
@@ -100,3 +101,24 @@ def test_a_slip_in_a_local_path_is_not_taken_for_a_hub_name(moved, monkeypatch):
     monkeypatch.chdir(moved.parent.parent)
     with pytest.raises(ModelError, match=r"does not exist\. Did you mean .*moved"):
         nmt.load(f"{moved.parent.name}/movd")
+
+
+def test_another_tokenizer_of_equal_size_is_refused_with_both_hashes(moved, tmp_path):
+    own = load_tokenizer(moved)
+    other = nmt.build_tokenizer([DATA / "mono.de"], tmp_path / "t", vocab_size=len(own), languages=["en", "de"])
+    shutil.copy(tmp_path / "t" / "tokenizer.json", moved)
+    with pytest.raises(ModelError, match=f"{other.hash[:12]}.*{own.hash[:12]}"):
+        nmt.load(moved)
+
+
+def test_fine_tuning_refuses_a_model_that_lacks_a_tensor(moved, tmp_path):
+    weights = {name: tensor.clone() for name, tensor in load_file(moved / "model.safetensors").items()}
+    del weights["model.encoder.layers.0.fc1.bias"]
+    save_file(weights, moved / "model.safetensors")
+    with pytest.raises(ModelError, match=r"1 missing .*fc1\.bias"):
+        nmt.finetune(settings(tmp_path / "run", f"model.init={moved}", model={}))
+
+
+def test_whoever_may_read_a_checkpoints_config_may_read_its_weights(trained):
+    folder = min((trained / "checkpoints").iterdir())
+    assert (folder / "model.safetensors").stat().st_mode == (folder / "config.json").stat().st_mode

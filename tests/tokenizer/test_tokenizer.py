@@ -114,7 +114,9 @@ def test_an_extension_names_a_language_unless_it_names_a_role(name, language):
 
 
 def test_a_vocabulary_too_large_for_the_text_is_lowered_with_a_line(tmp_path, caplog):
-    tokenizer = nmt.build_tokenizer([write_lines(tmp_path / "a.txt", ["one two", "x" * 70_000])], tmp_path / "t")
+    tokenizer = nmt.build_tokenizer(
+        [write_lines(tmp_path / "a.txt", ["one two", "x" * 70_000])], tmp_path / "t", vocab_size=4000
+    )
     assert f"from 4,000 to {len(tokenizer):,}" in caplog.text
     assert tokenizer.languages == ["xx"]
 
@@ -155,3 +157,21 @@ def test_thirteen_languages_round_trip_with_the_same_ids_in_transformers(tmp_pat
     assert (len(tokenizer.languages), len(lines)) == (13, 13 * 1997)
     assert tokenizer.decode(tokenizer.encode(lines)) == lines
     assert AutoTokenizer.from_pretrained(tmp_path / "t")(lines).input_ids == encoder_inputs(tokenizer, lines, "am")
+
+
+def test_tags_in_another_order_are_refused(tmp_path):
+    for order in (["en", "de"], ["de", "en"]):
+        nmt.build_tokenizer([DATA / "mono.en"], tmp_path / order[0], vocab_size=400, languages=order)
+    shutil.copy(tmp_path / "de" / "tokenizer.json", tmp_path / "en")
+    with pytest.raises(ModelError, match="in another order"):
+        load_tokenizer(tmp_path / "en")
+
+
+def test_an_automatic_size_makes_room_for_a_large_alphabet(tmp_path):
+    lines = ["".join(map(chr, range(0x4E00 + start, 0x4E00 + start + 50))) for start in range(0, 5000, 50)]
+    assert len(nmt.build_tokenizer([write_lines(tmp_path / "a.zh", lines)], tmp_path / "t")) > 5000
+
+
+def test_a_tokenizer_learns_from_no_more_than_its_sample(tmp_path, monkeypatch):
+    monkeypatch.setattr(training, "MAX_SAMPLE", 300)
+    assert len(nmt.build_tokenizer([DATA / "mono.en"], tmp_path / "t", vocab_size=800)) < 600

@@ -67,3 +67,15 @@ def test_r_drop_without_dropout_trains_as_if_each_example_were_there_once(tmp_pa
     )
     for key in ("loss", "grad_norm", "tokens"):
         assert [row[key] for row in twice] == pytest.approx([row[key] for row in once], rel=1e-3)
+
+
+def test_a_corpus_drawn_far_beyond_its_size_counts_as_repeated(tmp_path):
+    corpora = [pair("train"), sample_pair(tmp_path, 20)]
+    assert chosen("train.epochs=1", train=corpora).model.dropout == 0
+    assert chosen("train.epochs=1", "data.temperature=100", train=corpora).model.dropout > 0
+
+
+def test_the_steps_of_a_carried_optimizer_are_not_taken_for_repeats_of_a_new_corpus(trained, tmp_path):
+    carried = f"model.init={trained}", "train.reset_optimizer=false", "train.steps=151"
+    assert chosen(*carried, train=[sample_pair(tmp_path, 200)]).model.dropout == 0
+    assert chosen(*carried).model.dropout == 0.1  # on its own corpus, as before

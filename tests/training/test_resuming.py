@@ -9,6 +9,7 @@ import pytest
 
 import nmt
 from nmt.errors import Interrupted, NmtError, RunError
+from nmt.files import staged
 from nmt.training.checkpoints import Checkpoints
 from nmt.training.learner import Learner
 from tests.helpers import DATA, assert_same_bits, last_checkpoint, lines_of, pair, rows, sample_pair, settings
@@ -57,6 +58,7 @@ def test_a_damaged_checkpoint_is_passed_over_and_each_step_is_logged_once(tmp_pa
     os.truncate(Checkpoints(damaged).path(6) / name, 100)
     nmt.finetune(settings(damaged, *options))
     assert f"its {name} is damaged" in caplog.text
+    assert "Resuming at step 4" in caplog.text
     assert_same_bits(damaged, straight)
     assert timeless(damaged) == timeless(straight)
 
@@ -158,3 +160,28 @@ def test_changed_settings_never_cost_the_best_model_or_a_milestone(tmp_path, cap
     assert ((run / "model" / "model.safetensors").read_bytes() == before) == with_dev
     assert nmt.load(run).info.search.beam == 2
     assert "vocab_size" not in caplog.text
+
+
+def test_a_hidden_file_that_no_run_wrote_is_never_deleted(tmp_path):
+    (tmp_path / ".notes.partial").write_text("mine")
+    nmt.finetune(settings(tmp_path, "train.steps=1"))
+    assert (tmp_path / ".notes.partial").exists()
+
+
+def test_patience_runs_out_at_the_same_step_after_a_resume(tmp_path):
+    data = {"train": [sample_pair(tmp_path, 8)], "dev": [sample_pair(tmp_path, 8, "dev")]}
+    options = "train.steps=400", "train.lr=0.03", "train.validate_every=10", "train.patience=3", "train.select_by=loss"
+    straight = nmt.finetune(settings(tmp_path / "straight", *options, **data))
+    with during_update(straight.step - 15, lambda: os.kill(os.getpid(), signal.SIGTERM)), pytest.raises(Interrupted):
+        nmt.finetune(settings(tmp_path / "run", *options, **data))
+    assert last_checkpoint(tmp_path / "run").state.stale == 1
+    assert nmt.finetune(settings(tmp_path / "run", *options, **data)).step == straight.step < 400
+
+
+def test_a_folder_is_synced_before_it_gets_its_name(tmp_path, monkeypatch):
+    synced = []
+    monkeypatch.setattr(os, "fsync", lambda fd: synced.append((os.fstat(fd).st_ino, (tmp_path / "a").exists())))
+    with staged(tmp_path / "a") as aside:
+        aside.mkdir()
+        (aside / "b").touch()
+    assert synced == [((tmp_path / name).stat().st_ino, name == ".") for name in ("a/b", "a", ".")]

@@ -322,3 +322,15 @@ def test_the_micro_batch_size_leaves_the_length_limit_alone_and_a_result_stands_
     first = nmt.finetune(settings(tmp_path / "a"))
     second = nmt.finetune(settings(tmp_path / "b", "train.micro_batch_tokens=40", model={"init": first}))
     assert nmt.load(second).info.max_length == nmt.load(first).info.max_length > 40
+
+
+def test_an_absurd_learning_rate_stops_the_run_and_names_the_step(tmp_path):
+    with pytest.raises(RunError, match=r"diverged at step \d+"):
+        nmt.finetune(settings(tmp_path, "train.lr=1e6", "train.steps=50", "train.save_every=1"))
+    assert all(tensor.isfinite().all() for tensor in final_weights(tmp_path).values())
+
+
+def test_validation_reports_outputs_that_hit_the_limit(trained, tmp_path, caplog):
+    dev = [sample_pair(tmp_path, 5, "dev")]
+    nmt.finetune(settings(tmp_path / "run", f"model.init={trained}", "generate.max_length=3", dev=dev, model={}))
+    assert "with output stopped by the length limit" in caplog.text

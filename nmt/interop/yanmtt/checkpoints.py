@@ -9,7 +9,7 @@ import torch
 
 from nmt.config import SearchConfig
 from nmt.editing.saved import Saved
-from nmt.errors import ConfigError, ModelError
+from nmt.errors import ConfigError, ModelError, require_choice
 from nmt.files import new_folder
 from nmt.model.factory import checked
 from nmt.model.folder import ModelInfo, read_info
@@ -43,8 +43,7 @@ def from_yanmtt(
             f"{path} does not say how many attention heads it has, nor which tokenizer. Give --tokenizer and --heads "
             "(YANMTT's default is 16 in pretraining and 8 otherwise), or --official for a tuned official model."
         )
-    if activation not in ACTIVATIONS:
-        raise ConfigError(f"There is no activation {activation}. Choose from {', '.join(ACTIVATIONS)}.")
+    require_choice("activation", activation, ACTIVATIONS)
     with new_folder(output) as folder:
         weights = _weights(path)
         if official:

@@ -13,6 +13,7 @@ from nmt.interop.yanmtt.models import Flags, language, model_for, own_model
 from nmt.interop.yanmtt.training import training_arguments
 from nmt.model.folder import read_info
 from nmt.model.locating import find_model
+from nmt.tokenizer.languages import extension_of
 
 log = logging.getLogger(__name__)
 
@@ -101,7 +102,7 @@ def tokenizer_commands(arguments: Sequence[str]) -> list[Command]:
     files, size, output, kind, extras, sentences, coverage = [*arguments, "", "", ""][:7]
     if sentences:
         log.info("N_SENTENCES is not needed: the sample is bounded, and balanced across languages.")
-    languages = ",".join(dict.fromkeys(file.removesuffix(".gz").rpartition(".")[2] for file in files.split(",")))
+    languages = ",".join(dict.fromkeys(map(extension_of, files.split(","))))
     options = [f"--extra-token={token}" for token in extras.split(",") if token not in ("", ".")]
     options += [f"--character-coverage={coverage}"] if coverage else []
     options += [

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from typing import Any, Literal, NoReturn
 
-from nmt.errors import ConfigError
+from nmt.errors import ConfigError, suggestion
 
 Script = Literal["pretrain", "train", "decode"]
 
@@ -82,13 +82,16 @@ def parse(script: Script, arguments: Sequence[str]) -> dict[str, Any]:
                 parser.add_argument(*_SHORT.get(name, "").split(), f"--{name}", **special.get(kind, {"type": kind}))
     known, others = parser.parse_known_args(arguments)
     if others:
-        refuse(next((word for word in others if word.startswith("-")), others[0]).partition("=")[0].lstrip("-"))
+        flag = next((word for word in others if word.startswith("-")), others[0]).partition("=")[0]
+        refuse(flag.lstrip("-"), hint=suggestion(flag, parser._option_string_actions))
     for name, value in _ONLY_AT.items():
         if getattr(known, name, value) != value:
             refuse(name)
     return vars(known)
 
 
-def refuse(name: str, reason: str = "") -> NoReturn:
-    reason = reason or next((hint for names, hint in _INSTEAD.items() if name in names.split()), "")
-    raise ConfigError(f"nmt cannot honour --{name}{f': {reason}' if reason else ''}. Leave the flag out.")
+def refuse(name: str, reason: str = "", hint: str = "") -> NoReturn:
+    reason = reason or next((way for names, way in _INSTEAD.items() if name in names.split()), "")
+    raise ConfigError(
+        f"nmt cannot honour --{name}{f': {reason}' if reason else ''}. Leave the flag out.{'' if reason else hint}"
+    )

@@ -25,10 +25,3 @@ pretrain_on_captions() {
 
 # first N FILE.gz
 first() { gzip -dc "$2" | sed -n "1,$1p"; }
-
-# train_on_5k FROM TO RUN [ARGUMENT]...: like `train`, on Multi30k's first 5,000 pairs and any that the arguments add.
-train_on_5k() {
-    for language in en de; do first 5000 "$captions/train.$language.gz" > "$runs/5k.$language"; done
-    nmt finetune --source "$runs/5k.$1" --target "$runs/5k.$2" --dev-source "$captions/dev.$1.gz" \
-        --dev-target "$captions/dev.$2.gz" --output "$runs/$3" "${@:4}"
-}

@@ -1,6 +1,7 @@
 """Minutes to 35 dev sacreBLEU on Multi30k en-de: `nmt finetune` against the tuned transformers loop with AdamW.
 
-Both train the same model with the same tokenizer, and each has the shortest linear schedule found to reach the mark.
+All train the same model with the same tokenizer, and each has a linear schedule just long enough to reach the mark.
+The loop runs twice: from transformers' first weights, and from nmt's, which tells their share of the gain from the rest.
 The clock runs from the first update's start. Weights are set aside on the way and scored afterwards, by one decoder.
 """
 
@@ -9,6 +10,7 @@ import random
 import shutil
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,12 +23,14 @@ from benchmarks.training import stock
 from nmt.data.examples import Examples
 from nmt.data.text import read_aligned
 from nmt.devices import choose_precision
+from nmt.model.factory import create_model
 from nmt.model.folder import read_info, stock_config
 from nmt.ragged import Ragged
 from nmt.training.checkpoints import Checkpoints
 
 MARK, POINTS = 35, 10
 SMOOTHING, WARMUP_SHARE = 0.1, 0.1
+RATE, BATCH_TOKENS, INIT_STD = 4e-3, 2048, 0.05  # the best found for the loop; see docs/results.md
 
 
 def ours(files, folder, arguments):
@@ -39,23 +43,25 @@ def ours(files, folder, arguments):
         yield rows[step - 1]["seconds"] / 60, checkpoints.path(step)
 
 
-def theirs(files, folder, arguments, like):
-    info, steps = read_info(like / "model"), arguments.stock_steps  # `nmt.load` would change the allocator's settings
+def theirs(files, folder, arguments, like, steps, dropout, first_weights=None):
+    info = read_info(like / "model")  # `nmt.load` would change the allocator's settings
     warmup = WARMUP_SHARE * steps
     examples = stock.sequences(framed(info, *read_aligned(*files)))
     batches = []
     while len(batches) < steps:  # ties in length fall differently in each epoch
         random.Random(len(batches)).shuffle(examples)
-        batches += map(stock.padded, stock.sorted_batches(examples, arguments.stock_batch, len(batches)))
+        batches += map(stock.padded, stock.sorted_batches(examples, BATCH_TOKENS, len(batches)))
     job = {
-        "model": stock_config(info.shape) | {"dropout": arguments.stock_dropout},
+        "model": stock_config(info.shape) | {"dropout": dropout, "init_std": INIT_STD},
         "device": arguments.device,
         "precision": choose_precision("auto", torch.device(arguments.device)),
-        "lr": arguments.stock_rate,
+        "lr": RATE,
         "label_smoothing": SMOOTHING,
     }
     torch.manual_seed(1)
-    model = stock.create_model(job, arguments.stock_attention)
+    model = stock.create_model(job, arguments.attention)
+    if first_weights:
+        model.model.load_state_dict(first_weights(info.shape).state_dict(), strict=False)  # the names are the same
     updates = stock.loop(model, batches[:steps], job, lambda n: min((n + 1) / warmup, (steps - n) / (steps - warmup)))
     started = time.perf_counter()
     for step, (loss, _) in enumerate(updates, 1):
@@ -98,11 +104,8 @@ def main():
     parser = options(__doc__)
     parser.add_argument("--plot", type=Path, default="race.png")
     parser.add_argument("--steps", type=int, default=400)
-    parser.add_argument("--stock-steps", type=int, default=1200)
-    parser.add_argument("--stock-rate", type=float, default=4e-3)
-    parser.add_argument("--stock-batch", type=int, default=2048)
-    parser.add_argument("--stock-dropout", type=float, default=0.0)
-    parser.add_argument("--stock-attention", choices=["eager", "sdpa"], default="eager")
+    parser.add_argument("--loop-steps", type=int, nargs=2, default=[1600, 700], help="for each of its two runs")
+    parser.add_argument("--attention", choices=["eager", "sdpa"], default="eager")
     arguments = parser.parse_args()
     train, dev = (
         [arguments.corpora / f"multi30k/{split}.{code}.gz" for code in ("en", "de")] for split in ("train", "dev")
@@ -116,12 +119,15 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         saved = {"nmt": list(ours(train, folder / "nmt", arguments))}
-        saved["tuned transformers loop"] = list(theirs(train, folder, arguments, folder / "nmt"))
+        loop, (long, short) = partial(theirs, train, arguments=arguments, like=folder / "nmt"), arguments.loop_steps
+        saved["tuned transformers loop"] = list(loop(folder / "own", steps=long, dropout=0.1))
+        saved["that loop from nmt's first weights"] = list(
+            loop(folder / "lent", steps=short, dropout=0.0, first_weights=create_model)
+        )
         curves = {name: [(minutes, bleu(model)) for minutes, model in models] for name, models in saved.items()}
     draw(curves, arguments.plot)
     rows = [{"contestant": name, "minutes": m, "BLEU": f"{score:.2f}"} for name in curves for m, score in curves[name]]
-    first, second = map(crossing, curves.values())
-    report(rows, arguments, **{"nmt, minutes": first, "transformers, minutes": second, "ratio": first / second})
+    report(rows, arguments, **{f"minutes of {name}": crossing(curve) for name, curve in curves.items()})
 
 
 if __name__ == "__main__":

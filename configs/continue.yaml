@@ -5,4 +5,3 @@ model: {init: facebook/bart-base}  # or an mBART, which gains a tag for any lang
 data:
   train: [{text: examples/data/mono.en}]
   dev: [{text: examples/data/mono.dev.en}]
-train: {epochs: 3}

@@ -8,4 +8,3 @@ data:
     - {text: examples/data/mono.de}
   dev:
     - {source: examples/data/translate.dev.en, target: examples/data/translate.dev.de, both_directions: true}
-train: {epochs: 20}

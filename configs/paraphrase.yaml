@@ -7,4 +7,3 @@ data:
     - {source: examples/data/paraphrase.train.src, target: examples/data/paraphrase.train.tgt, task: paraphrase}
   dev:
     - {source: examples/data/paraphrase.dev.src, target: examples/data/paraphrase.dev.tgt}
-train: {epochs: 3}

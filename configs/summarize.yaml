@@ -7,4 +7,3 @@ data:
     - {source: examples/data/summarize.train.src, target: examples/data/summarize.train.tgt, task: summarize}
   dev:
     - {source: examples/data/summarize.dev.src, target: examples/data/summarize.dev.tgt}
-train: {epochs: 3}

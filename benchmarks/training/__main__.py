@@ -36,8 +36,8 @@ def theirs(*command):
     return finished, json.loads(re.findall(r'^{"updates".*', finished.output, re.MULTILINE)[-1])
 
 
-def figures(finished, result, job):
-    (start, _), *timed = result["updates"][-job["timed"] - 1 :]
+def figures(finished, result):
+    (start, _), *timed = result["updates"][max(len(result["updates"]) // 3 - 1, 0) :]  # a third are the warm-up
     return {
         "tokens/s": sum(tokens for _, tokens in timed) / (timed[-1][0] - start),
         "peak GB": (result["gpu_bytes"] or finished.peak_bytes) / 1e9,
@@ -49,7 +49,7 @@ def contest(folder, job, rivals, arguments):
     stock, results = [sys.executable, "-m", "benchmarks.training.stock", folder], {}
 
     def enter(name, finished, result):
-        results.setdefault(name, []).append(figures(finished, result, job))
+        results.setdefault(name, []).append(figures(finished, result))
         print(name, results[name][-1], file=sys.stderr)
 
     def best(name):

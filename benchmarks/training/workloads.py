@@ -71,7 +71,6 @@ def prepare(workload, corpora, device, folder):
         (folder / f"{name}.txt").write_text("".join(" ".join(map(str, ids)) + "\n" for ids in side))
 
     job = train | {
-        "timed": timed,
         "device": device,
         "precision": plan.config.train.precision,
         "model": stock_config(plan.info.shape) | {"dropout": DROPOUT},

@@ -144,3 +144,11 @@ def test_a_grown_vocabulary_keeps_the_old_logits(tmp_path):
     before = model.logits(model.hidden_states(batch))
     model = create_model(Shape(**SIZES | {"vocab_size": 52}), weights=with_vocab_size(model.state_dict(), 52))
     torch.testing.assert_close(model.logits(model.hidden_states(batch))[:, :-2], before)
+
+
+def test_in_a_new_model_like_attends_to_like_and_the_source_is_passed_on():
+    torch.manual_seed(0)
+    block, x = create_model(Shape(**SIZES | {"d_model": 128})).decoder.layers[0].encoder_attn, torch.randn(20, 128)
+    queries, keys, values = (part.view(20, 4, -1).transpose(0, 1) for part in block.project(x, "qkv").chunk(3, dim=1))
+    mixed = attention.attend(queries[None], keys[None], values[None], torch.zeros(()))[0].transpose(0, 1).flatten(1)
+    assert torch.cosine_similarity(block.out_proj(mixed), x).min() > 0.7

@@ -334,3 +334,22 @@ def test_validation_reports_outputs_that_hit_the_limit(trained, tmp_path, caplog
     dev = [sample_pair(tmp_path, 5, "dev")]
     nmt.finetune(settings(tmp_path / "run", f"model.init={trained}", "generate.max_length=3", dev=dev, model={}))
     assert "with output stopped by the length limit" in caplog.text
+
+
+def test_each_update_has_its_own_dropout(tmp_path):
+    same_example = own_pair(tmp_path, ["The cook sees a dog."], ["Der Koch sieht einen Hund."])
+    standing = "train.lr=0", "train.batch_tokens=null", "train.batch_examples=1"
+    result = nmt.finetune(settings(tmp_path / "run", *standing, train=[same_example]))
+    assert len({row["loss"] for row in rows(result)}) == 3
+
+
+@pytest.mark.parametrize("optimizer", ["muon", "adamw"])
+def test_matrices_and_token_embeddings_decay_alike_and_nothing_else_does(tmp_path, optimizer):
+    one_step = "train.steps=1", "train.lr=1e-6", f"train.optimizer={optimizer}"
+    kept, halved = (
+        final_weights(nmt.finetune(settings(tmp_path / decay, *one_step, f"train.weight_decay={decay}")))
+        for decay in ("0", "500000")
+    )
+    for name, tensor in kept.items():
+        factor = 0.5 if tensor.ndim == 2 and "embed_positions" not in name else 1
+        torch.testing.assert_close(halved[name], factor * tensor, atol=1e-5, rtol=0)

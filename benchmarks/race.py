@@ -1,7 +1,7 @@
 """Minutes to 35 dev sacreBLEU on Multi30k en-de: `nmt finetune` against the tuned transformers loop with AdamW.
 
-All train the same model with the same tokenizer, and each has a linear schedule just long enough to reach the mark.
-The loop runs twice: from transformers' first weights, and from nmt's, which tells their share of the gain from the rest.
+Both train the same model with the same tokenizer, and each has a linear schedule just long enough to reach the mark.
+nmt runs twice: with no setting but the budget, and with its rate tuned on the dev set, as the loop's is.
 The clock runs from the first update's start. Weights are set aside on the way and scored afterwards, by one decoder.
 """
 
@@ -10,7 +10,6 @@ import random
 import shutil
 import tempfile
 import time
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -23,36 +22,36 @@ from benchmarks.training import stock
 from nmt.data.examples import Examples
 from nmt.data.text import read_aligned
 from nmt.devices import choose_precision
-from nmt.model.factory import create_model
 from nmt.model.folder import read_info, stock_config
 from nmt.ragged import Ragged
 from nmt.training.checkpoints import Checkpoints
 
 MARK, POINTS = 35, 10
 SMOOTHING, WARMUP_SHARE = 0.1, 0.1
+TUNED = "train.lr=0.015", "train.weight_decay=0.3"
 RATE, BATCH_TOKENS, INIT_STD = 4e-3, 2048, 0.05  # the best found for the loop; see docs/results.md
 
 
-def ours(files, folder, arguments):
-    """Yields minutes, and the model at that time. No setting but the budget bears on the learning."""
-    saving = f"train.keep_every={arguments.steps // POINTS}", "train.log_every=1", f"device={arguments.device}"
+def ours(files, folder, arguments, steps, *settings):
+    """Yields minutes, and the model at that time."""
+    saving = f"train.keep_every={steps // POINTS}", "train.log_every=1", f"device={arguments.device}"
     pair = "--source", files[0], "--target", files[1]
-    run(*NMT, "finetune", *pair, "--output", folder, f"train.steps={arguments.steps}", *saving)
+    run(*NMT, "finetune", *pair, "--output", folder, f"train.steps={steps}", *settings, *saving)
     rows, checkpoints = [*map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())], Checkpoints(folder)
     for step in checkpoints.steps():
         yield rows[step - 1]["seconds"] / 60, checkpoints.path(step)
 
 
-def theirs(files, folder, arguments, like, steps, dropout, first_weights=None):
+def theirs(files, folder, arguments, like):
     info = read_info(like / "model")  # `nmt.load` would change the allocator's settings
-    warmup = WARMUP_SHARE * steps
+    steps, warmup = arguments.loop_steps, WARMUP_SHARE * arguments.loop_steps
     examples = stock.sequences(framed(info, *read_aligned(*files)))
     batches = []
     while len(batches) < steps:  # ties in length fall differently in each epoch
         random.Random(len(batches)).shuffle(examples)
         batches += map(stock.padded, stock.sorted_batches(examples, BATCH_TOKENS, len(batches)))
     job = {
-        "model": stock_config(info.shape) | {"dropout": dropout, "init_std": INIT_STD},
+        "model": stock_config(info.shape) | {"dropout": 0.0, "init_std": INIT_STD},
         "device": arguments.device,
         "precision": choose_precision("auto", torch.device(arguments.device)),
         "lr": RATE,
@@ -60,8 +59,6 @@ def theirs(files, folder, arguments, like, steps, dropout, first_weights=None):
     }
     torch.manual_seed(1)
     model = stock.create_model(job, arguments.attention)
-    if first_weights:
-        model.model.load_state_dict(first_weights(info.shape).state_dict(), strict=False)  # the names are the same
     updates = stock.loop(model, batches[:steps], job, lambda n: min((n + 1) / warmup, (steps - n) / (steps - warmup)))
     started = time.perf_counter()
     for step, (loss, _) in enumerate(updates, 1):
@@ -103,8 +100,9 @@ def draw(curves, path):
 def main():
     parser = options(__doc__)
     parser.add_argument("--plot", type=Path, default="race.png")
-    parser.add_argument("--steps", type=int, default=400)
-    parser.add_argument("--loop-steps", type=int, nargs=2, default=[1600, 700], help="for each of its two runs")
+    parser.add_argument("--steps", type=int, default=400, help="of nmt with its defaults")
+    parser.add_argument("--tuned-steps", type=int, default=340, help="of nmt with its rate tuned")
+    parser.add_argument("--loop-steps", type=int, default=740)
     parser.add_argument("--attention", choices=["eager", "sdpa"], default="eager")
     arguments = parser.parse_args()
     train, dev = (
@@ -118,12 +116,11 @@ def main():
 
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        saved = {"nmt": list(ours(train, folder / "nmt", arguments))}
-        loop, (long, short) = partial(theirs, train, arguments=arguments, like=folder / "nmt"), arguments.loop_steps
-        saved["tuned transformers loop"] = list(loop(folder / "own", steps=long, dropout=0.1))
-        saved["that loop from nmt's first weights"] = list(
-            loop(folder / "lent", steps=short, dropout=0.0, first_weights=create_model)
-        )
+        saved = {
+            "nmt, defaults": list(ours(train, folder / "nmt", arguments, arguments.steps)),
+            "transformers loop, tuned": list(theirs(train, folder, arguments, folder / "nmt")),
+            "nmt, rate tuned": list(ours(train, folder / "tuned", arguments, arguments.tuned_steps, *TUNED)),
+        }
         curves = {name: [(minutes, bleu(model)) for minutes, model in models] for name, models in saved.items()}
     draw(curves, arguments.plot)
     rows = [{"contestant": name, "minutes": m, "BLEU": f"{score:.2f}"} for name in curves for m, score in curves[name]]

@@ -9,6 +9,7 @@ from dataclasses import replace
 import pytest
 import torch
 from safetensors.torch import load_file
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 from transformers import AutoModelForSeq2SeqLM
 
 import nmt
@@ -353,3 +354,17 @@ def test_matrices_and_token_embeddings_decay_alike_and_nothing_else_does(tmp_pat
     for name, tensor in kept.items():
         factor = 0.5 if tensor.ndim == 2 and "embed_positions" not in name else 1
         torch.testing.assert_close(halved[name], factor * tensor, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("limit", [0, 0.01, 1000])
+def test_the_optimizer_gets_a_gradient_no_longer_than_the_clipping_norm(tmp_path, limit):
+    seen = []
+
+    def note(optimizer, *arguments):
+        seen.append(
+            torch.nn.utils.get_total_norm([p.grad for group in optimizer.param_groups for p in group["params"]])
+        )
+
+    with register_optimizer_step_pre_hook(note):
+        nmt.finetune(settings(tmp_path, "train.optimizer=adamw", f"train.clip_norm={limit}"))
+    assert seen == pytest.approx([min(row["grad_norm"], limit or math.inf) for row in rows(tmp_path)], rel=1e-3)

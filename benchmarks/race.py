@@ -1,7 +1,7 @@
 """Minutes to 35 dev sacreBLEU on Multi30k en-de: `nmt finetune` against the tuned transformers loop with AdamW.
 
 Both train the same model with the same tokenizer, and each has a linear schedule just long enough to reach the mark.
-nmt runs twice: with no setting but the budget, and with its rate tuned on the dev set, as the loop's is.
+nmt gets no setting but the budget; the loop's are tuned on the dev set.
 The clock runs from the first update's start. Weights are set aside on the way and scored afterwards, by one decoder.
 """
 
@@ -28,15 +28,14 @@ from nmt.training.checkpoints import Checkpoints
 
 MARK, POINTS = 35, 10
 SMOOTHING, WARMUP_SHARE = 0.1, 0.1
-TUNED = "train.lr=0.015", "train.weight_decay=0.3"
 RATE, BATCH_TOKENS, INIT_STD = 4e-3, 2048, 0.05  # the best found for the loop; see docs/results.md
 
 
-def ours(files, folder, arguments, steps, *settings):
+def ours(files, folder, arguments):
     """Yields minutes, and the model at that time."""
-    saving = f"train.keep_every={steps // POINTS}", "train.log_every=1", f"device={arguments.device}"
+    saving = f"train.keep_every={arguments.steps // POINTS}", "train.log_every=1", f"device={arguments.device}"
     pair = "--source", files[0], "--target", files[1]
-    run(*NMT, "finetune", *pair, "--output", folder, f"train.steps={steps}", *settings, *saving)
+    run(*NMT, "finetune", *pair, "--output", folder, f"train.steps={arguments.steps}", *saving)
     rows, checkpoints = [*map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())], Checkpoints(folder)
     for step in checkpoints.steps():
         yield rows[step - 1]["seconds"] / 60, checkpoints.path(step)
@@ -100,9 +99,8 @@ def draw(curves, path):
 def main():
     parser = options(__doc__)
     parser.add_argument("--plot", type=Path, default="race.png")
-    parser.add_argument("--steps", type=int, default=400, help="of nmt with its defaults")
-    parser.add_argument("--tuned-steps", type=int, default=340, help="of nmt with its rate tuned")
-    parser.add_argument("--loop-steps", type=int, default=740)
+    parser.add_argument("--steps", type=int, default=400)
+    parser.add_argument("--loop-steps", type=int, default=1100)
     parser.add_argument("--attention", choices=["eager", "sdpa"], default="eager")
     arguments = parser.parse_args()
     train, dev = (
@@ -116,11 +114,8 @@ def main():
 
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        saved = {
-            "nmt, defaults": list(ours(train, folder / "nmt", arguments, arguments.steps)),
-            "transformers loop, tuned": list(theirs(train, folder, arguments, folder / "nmt")),
-            "nmt, rate tuned": list(ours(train, folder / "tuned", arguments, arguments.tuned_steps, *TUNED)),
-        }
+        saved = {"nmt": list(ours(train, folder / "nmt", arguments))}
+        saved["tuned transformers loop"] = list(theirs(train, folder, arguments, folder / "nmt"))
         curves = {name: [(minutes, bleu(model)) for minutes, model in models] for name, models in saved.items()}
     draw(curves, arguments.plot)
     rows = [{"contestant": name, "minutes": m, "BLEU": f"{score:.2f}"} for name in curves for m, score in curves[name]]

@@ -1,4 +1,4 @@
-"""The scripts behind docs/results.md run from a folder of corpora to their scores: here on toy text, for two updates."""
+"""The scripts behind docs/results.md run from a folder of corpora to their scores, here briefly and on toy text."""
 
 import gzip
 import json

@@ -34,7 +34,7 @@ WORKLOADS = {
     "translation": Workload(PAIRS, "tiny", 8000, 2048, 40),
     "summarization": Workload(ABSTRACTS, "small", 8000, 256, 16),
     "denoising": Workload({"text": "novels/train.en.gz", "documents": True}, "base", 50_000, 2048, 6),
-    "vocabulary": Workload({"source": "alt/train.en.gz", "target": "alt/train.vi.gz"}, "tiny", 250_000, 2048, 6),
+    "vocabulary": Workload({"source": "alt/train.en.gz", "target": "alt/train.vi.gz"}, "tiny", 250_000, 2048, 4),
 }
 
 

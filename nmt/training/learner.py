@@ -103,7 +103,8 @@ class Learner:
         return loss.detach()
 
     def save_optimizers(self, path: Path) -> None:
-        with path.open("wb") as file, serialization.config.patch({"save.compute_crc32": False}):  # it gets a SHA-256
+        unchecked = serialization.config.patch({"save.compute_crc32": False})  # type: ignore[attr-defined]
+        with path.open("wb") as file, unchecked:  # the checkpoint records a SHA-256 of it
             optimizers = [optimizer.state_dict() for optimizer in self._optimizers]
             torch.save({"optimizers": optimizers, "unmerged": unmerged_weights(self.model)}, file)
 

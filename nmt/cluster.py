@@ -82,5 +82,12 @@ class Cluster:
 
 @functools.cache
 def _control_group() -> Any:
-    atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+    atexit.register(_leave)
     return dist.new_group(backend="gloo", timeout=timedelta(days=2))
+
+
+def _leave() -> None:
+    """A group's threads end only with its last reference, and abort the process if they outlive the interpreter."""
+    _control_group.cache_clear()
+    if dist.is_initialized():
+        dist.destroy_process_group()

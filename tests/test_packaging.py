@@ -48,12 +48,12 @@ def test_an_installed_copy_trains_and_decodes_outside_the_checkout(tmp_path, pac
 def test_the_oldest_supported_transformers_agrees_with_our_models(tmp_path):
     oldest = re.search(r'"transformers>=([\d.]+)"', (ROOT / "pyproject.toml").read_text())[1]
     pip("install", "--target", tmp_path, "--no-compile", f"transformers=={oldest}")
-    python = partial(
-        subprocess.run, cwd=ROOT, env=os.environ | {"PYTHONPATH": str(tmp_path)}, capture_output=True, text=True
-    )
+    # The newer hub client that is also on the path registers a pytest plugin, which the older one lacks.
+    older = os.environ | {"PYTHONPATH": str(tmp_path), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    python = partial(subprocess.run, cwd=ROOT, env=older, capture_output=True, text=True)
     assert python([sys.executable, "-c", "import transformers; print(transformers.__version__)"]).stdout.startswith(
         oldest
     )
     suites = (f"tests/{name}" for name in ("model", "tokenizer", "decoding", "editing", "interop/test_ctranslate2.py"))
     result = python([sys.executable, "-m", "pytest", "--quiet", "-p", "no:cacheprovider", *suites])
-    assert result.returncode == 0, result.stdout
+    assert result.returncode == 0, result.stdout + result.stderr

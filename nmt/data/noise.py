@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from nmt.config import NoiseConfig
 from nmt.data.randomness import Keys, derive, uniform
-from nmt.data.sentences import SentenceEnds
+from nmt.data.sentences import Marks, punctuation
 from nmt.ragged import Ints, Ragged, positions_of, starts_of
 from nmt.tokenizer.wrapper import Flags, Tokenizer
 
@@ -33,8 +33,8 @@ class Noise:
         return self._infilled(text, keys)
 
     @cached_property
-    def _sentence_ends(self) -> SentenceEnds:
-        return SentenceEnds(self._tokenizer)
+    def _punctuation(self) -> tuple[Marks, Marks]:
+        return punctuation(self._tokenizer)
 
     def _word_begins(self, text: Ragged) -> Flags:
         begins = self._tokenizer.word_starts[text.ids]
@@ -43,9 +43,9 @@ class Noise:
 
     def _permuted(self, text: Ragged, keys: Keys, line_starts: Ints | None) -> Ragged:
         """Picks each sentence with the stated chance, and shuffles the picked ones among their places."""
-        ends, closers = self._sentence_ends(text.ids), self._sentence_ends.closers
-        last_solid = np.maximum.accumulate(np.where(closers[text.ids], 0, np.arange(len(text.ids))))
-        begins = self._word_begins(text) & np.roll(ends[np.maximum(last_solid, _own_start(text))], 1)
+        ends, closers = (marks(text.ids) for marks in self._punctuation)
+        last_solid = np.maximum.accumulate(np.where(closers, 0, np.arange(len(text.ids))))
+        begins = self._word_begins(text) & ~closers & np.roll(ends[np.maximum(last_solid, _own_start(text))], 1)
         begins[starts_of(text.lengths)] = True
         if line_starts is not None:
             begins[line_starts] = True

@@ -1,6 +1,4 @@
-"""Where sentences end in a stream of ids."""
-
-from functools import cache
+"""Finds the punctuation that ends a sentence in a stream of ids, whether it has ids of its own or is spelt in bytes."""
 
 import numpy as np
 import regex
@@ -10,25 +8,27 @@ from nmt.tokenizer.languages import CLOSERS, SENTENCE_END
 from nmt.tokenizer.wrapper import Flags, Tokenizer, matching
 
 
-class SentenceEnds:
-    def __init__(self, tokenizer: Tokenizer) -> None:
-        texts = tokenizer.decode([i] for i in range(len(tokenizer))) if tokenizer.byte_level else tokenizer.pieces
-        self._ends = matching(regex.compile(rf".*{SENTENCE_END}$"), texts)
-        self.closers = matching(regex.compile(f"[{CLOSERS}]+$"), texts)  # quotes and brackets that may trail an end
-        # A mark that has no id is spelt in several bytes. A digit before it keeps those apart from the word's start.
-        lead = len(tokenizer.encode(["0"]).ids)
-        spelt = (ids[lead:] for ids in tokenizer.encode([f"0{mark}" for mark in _marks()]))
+class Marks:
+    """Flags the ids whose text matches `pattern`, and the runs of ids that spell one of the `characters`."""
+
+    def __init__(self, tokenizer: Tokenizer, texts: list[str], pattern: str, characters: str) -> None:
+        self._whole = matching(regex.compile(pattern), texts)
+        marks = regex.findall(f"[{characters}]", "".join(map(chr, range(0x80, 0x10000))))
+        lead = len(tokenizer.encode(["0"]).ids)  # a digit before a mark keeps its bytes apart from the word's start
+        spelt = (ids[lead:] for ids in tokenizer.encode([f"0{mark}" for mark in marks]))
         self._spelt = [ids for ids in spelt if len(ids) > 1]
         self._last_bytes = np.isin(np.arange(len(tokenizer)), [ids[-1] for ids in self._spelt])
 
     def __call__(self, ids: Ints) -> Flags:
-        ends, places = self._ends[ids], np.flatnonzero(self._last_bytes[ids])
+        flags, places = self._whole[ids], np.flatnonzero(self._last_bytes[ids])
         for spelling in self._spelt if len(places) else []:
-            before = ids[np.maximum(places[:, None] + np.arange(1 - len(spelling), 1), 0)]
-            ends[places[(before == spelling).all(axis=1)]] = True
-        return ends
+            runs = np.maximum(places[:, None] + np.arange(1 - len(spelling), 1), 0)
+            flags[runs[(ids[runs] == spelling).all(axis=1)]] = True
+        return flags
 
 
-@cache
-def _marks() -> list[str]:
-    return regex.findall(r"\p{Sentence_Terminal}", "".join(map(chr, range(0x10000))))
+def punctuation(tokenizer: Tokenizer) -> tuple[Marks, Marks]:
+    """What ends a sentence, and the closing quotes and brackets that may trail it."""
+    texts = tokenizer.decode([i] for i in range(len(tokenizer))) if tokenizer.byte_level else tokenizer.pieces
+    ends = Marks(tokenizer, texts, rf".*{SENTENCE_END}$", r"\p{Sentence_Terminal}")
+    return ends, Marks(tokenizer, texts, f"[{CLOSERS}]+$", CLOSERS)

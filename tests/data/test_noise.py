@@ -127,10 +127,10 @@ def test_rates_hold_on_real_text(tmp_path, name):
         assert 1 - (ids != tokenizer.mask).sum() / len(clean.ids) == pytest.approx(lost, abs=0.02)
 
 
-@pytest.mark.parametrize("text", ["एक बिल्ली। वह गया। चार लोग।", "猫が座る。高い。五つ。"])
+@pytest.mark.parametrize("text", ["एक बिल्ली। वह गया। चार लोग।", "猫が座る。「高い。」五つ。"])
 def test_sentences_are_shuffled_whole_when_their_endings_are_spelt_in_bytes(tokenizer, text):
     def sentences(line):
-        return sorted(part.strip() for part in re.split("[।。]", line))
+        return sorted(part.strip() for part in re.split("[।。]」?", line))
 
     shuffled = set(tokenizer.decode(noised(tokenizer, [text] * 50, mask_ratio=0, permute_ratio=1)))
     assert len(shuffled) == 6

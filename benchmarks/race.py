@@ -23,7 +23,6 @@ from nmt.data.examples import Examples
 from nmt.data.text import read_aligned
 from nmt.devices import choose_precision
 from nmt.model.folder import read_info, stock_config
-from nmt.ragged import Ragged
 from nmt.training.checkpoints import Checkpoints
 
 MARK, POINTS = 35, 10
@@ -71,8 +70,7 @@ def theirs(files, folder, arguments, like):
 
 
 def framed(info, *sides):
-    ids = (Ragged.from_lists(info.tokenizer.encode(side)) for side in sides)
-    return Examples.framed(*ids, info.tokenizer.layout("en", "de"))
+    return Examples.framed(*map(info.tokenizer.encode, sides), info.tokenizer.layout("en", "de"))
 
 
 def crossing(curve):

@@ -8,11 +8,11 @@ import torch
 
 import nmt
 from benchmarks.common import NMT, options, report, run, seconds_of
-from nmt.cluster import Cluster
-from nmt.data.text import read_lines
-from nmt.model.factory import create_model, load_weights
-from nmt.settings import load_config
-from nmt.training.plan import make_plan
+from nmt.config.loading import load_config
+from nmt.data.sources.text import read_lines
+from nmt.models.factory import create_model, load_weights
+from nmt.planning.plan import make_plan
+from nmt.runtime.distributed import Cluster
 from nmt.training.validation import Validator
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import torch
 
-from nmt.devices import describe
+from nmt.runtime.devices import describe
 
 NMT = [sys.executable, "-m", "nmt"]
 

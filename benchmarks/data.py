@@ -14,13 +14,13 @@ import torch
 
 import nmt
 from benchmarks.common import NMT, options, report, run, seconds_of
-from nmt.cluster import Cluster
-from nmt.data.text import read_lines
-from nmt.model.factory import create_model
-from nmt.settings import load_config
+from nmt.config.loading import load_config
+from nmt.data.sources.text import read_lines
+from nmt.models.factory import create_model
+from nmt.planning.plan import make_plan
+from nmt.runtime.distributed import Cluster
 from nmt.training.feed import updates
 from nmt.training.learner import Learner
-from nmt.training.plan import make_plan
 from nmt.training.schedule import Schedule
 
 TINY = ["model.d_model=32", "model.heads=2", "model.ffn_dim=32", "train.steps=1", "device=cpu"]

@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.common import NMT, options, report, run
-from nmt.training.checkpoints import RECORD, Checkpoints
+from nmt.checkpoint.checkpoints import RECORD, Checkpoints
 
 DATA = Path(__file__).parent.parent / "examples" / "data"
 SMALL = ["model.d_model=64", "model.ffn_dim=128", "model.encoder_layers=1", "model.decoder_layers=1"]

@@ -19,11 +19,11 @@ from matplotlib.figure import Figure
 import nmt
 from benchmarks.common import NMT, options, report, run
 from benchmarks.training import stock
+from nmt.checkpoint.checkpoints import Checkpoints
 from nmt.data.examples import Examples
-from nmt.data.text import read_aligned
-from nmt.devices import choose_precision
-from nmt.model.folder import read_info, stock_config
-from nmt.training.checkpoints import Checkpoints
+from nmt.data.sources.text import read_aligned
+from nmt.models.folder import read_info, stock_config
+from nmt.runtime.devices import choose_precision
 
 MARK, POINTS = 35, 10
 SMOOTHING, WARMUP_SHARE = 0.1, 0.1

@@ -9,8 +9,8 @@ import nmt
 from benchmarks.common import options, report, seconds_of
 from benchmarks.training.__main__ import figures, ours
 from benchmarks.training.workloads import WORKLOADS, prepare
-from nmt.data.text import read_lines
-from nmt.settings import load_config, to_yaml
+from nmt.config.loading import load_config, to_yaml
+from nmt.data.sources.text import read_lines
 
 
 def main():

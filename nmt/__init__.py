@@ -7,14 +7,14 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from nmt.config import Config as Config
+    from nmt.config.schema import Config as Config
     from nmt.data.vocabulary import build_tokenizer as build_tokenizer
-    from nmt.decoding.model import Model as Model
-    from nmt.decoding.model import load as load
     from nmt.editing.adapt import adapt as adapt
     from nmt.editing.average import average as average
     from nmt.errors import NmtError as NmtError
     from nmt.evaluation.metrics import evaluate as evaluate
+    from nmt.generation.model import Model as Model
+    from nmt.generation.model import load as load
     from nmt.interop.ctranslate2 import to_ctranslate2 as to_ctranslate2
     from nmt.interop.yanmtt.checkpoints import from_yanmtt as from_yanmtt
     from nmt.plots import plot_attention as plot_attention
@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from nmt.training.run import pretrain as pretrain
 
 _MODULES = {
-    "Config": "config",
-    "Model": "decoding.model",
+    "Config": "config.schema",
+    "Model": "generation.model",
     "NmtError": "errors",
     "adapt": "editing.adapt",
     "average": "editing.average",
@@ -34,7 +34,7 @@ _MODULES = {
     "finetune": "training.run",
     "from_yanmtt": "interop.yanmtt.checkpoints",
     "inspect": "training.inspection",
-    "load": "decoding.model",
+    "load": "generation.model",
     "plot_attention": "plots",
     "plot_curves": "plots",
     "pretrain": "training.run",

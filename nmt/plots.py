@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nmt.errors import ConfigError, path_suggestion, require_choice, suggestion
-from nmt.files import staged
+from nmt.runtime.files import staged
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from nmt.decoding.probes import CrossAttention
+    from nmt.generation.probes import CrossAttention
 
 AXES = {
     "step": ("step", 1, "updates"),

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Iterator
 from statistics import fmean
 
-from nmt.data.text import read_aligned, read_rows
+from nmt.data.sources.text import read_aligned, read_rows
 from nmt.tokenizer.languages import language_of
 
 

@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterator
 from typing import Any, Literal, get_args, get_origin
 
-from nmt import config
-from nmt.model.folder import SEARCH_KEYS
+from nmt.config import schema as config
+from nmt.models.folder import SEARCH_KEYS
 
 SECTIONS: dict[str, Any] = {
     "Top level": config.Config,

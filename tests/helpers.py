@@ -13,9 +13,9 @@ import torch
 from safetensors.torch import load_file
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
-from nmt.model.folder import SEARCH_KEYS
-from nmt.settings import load_config, to_yaml
-from nmt.training.checkpoints import Checkpoints
+from nmt.checkpoint.checkpoints import Checkpoints
+from nmt.config.loading import load_config, to_yaml
+from nmt.models.folder import SEARCH_KEYS
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "examples" / "data"

@@ -1,7 +1,7 @@
 import pytest
 
 import nmt
-from nmt.settings import load_config
+from nmt.config.loading import load_config
 from tests.foreign import save_family
 from tests.helpers import ROOT, TINY
 

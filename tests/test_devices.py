@@ -5,8 +5,15 @@ import pytest
 import torch
 
 import nmt
-from nmt.devices import DTYPES, choose_device, choose_precision, keep_freed_memory, memory_in_use, release_freed_memory
 from nmt.errors import ConfigError
+from nmt.runtime.devices import (
+    DTYPES,
+    choose_device,
+    choose_precision,
+    keep_freed_memory,
+    memory_in_use,
+    release_freed_memory,
+)
 from tests.helpers import settings
 
 
@@ -36,7 +43,7 @@ def test_the_precision_asked_for_is_the_one_computed_in(tmp_path, precision):
 
 def test_beside_an_unusable_gpu_the_cpu_must_be_chosen(tmp_path, monkeypatch):
     (tmp_path / "nvidia0").touch()
-    monkeypatch.setattr("nmt.devices.Path", lambda _: tmp_path)
+    monkeypatch.setattr("nmt.runtime.devices.Path", lambda _: tmp_path)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     with pytest.raises(ConfigError, match="This machine has a GPU"):

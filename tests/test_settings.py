@@ -1,7 +1,7 @@
 import pytest
 
+from nmt.config.loading import load_config, to_yaml
 from nmt.errors import ConfigError
-from nmt.settings import load_config, to_yaml
 from tests.helpers import ROOT, settings
 
 

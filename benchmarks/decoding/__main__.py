@@ -13,8 +13,8 @@ from pathlib import Path
 import nmt
 from benchmarks.common import NMT, options, report, run, seconds_of
 from benchmarks.decoding.rivals import RIVALS
-from nmt.data.text import read_lines
-from nmt.model.locating import find_model
+from nmt.data.sources.text import read_lines
+from nmt.models.hub import find_model
 
 CONTESTANTS = [
     *(("nmt", "fp32"), ("nmt", "bf16")),

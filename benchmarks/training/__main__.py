@@ -15,7 +15,7 @@ import torch
 
 from benchmarks.common import NMT, options, report, run
 from benchmarks.training.workloads import WORKLOADS, prepare
-from nmt.devices import DTYPES, matrix_rate
+from nmt.runtime.devices import DTYPES, matrix_rate
 
 RIVALS = ["allocator", "compiled", "trainer", "eole"]
 

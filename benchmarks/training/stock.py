@@ -14,7 +14,7 @@ import torch
 import transformers
 from torch.nn.utils.rnn import pad_sequence
 
-from nmt.devices import DTYPES, keep_freed_memory
+from nmt.runtime.devices import DTYPES, keep_freed_memory
 
 PAD, IGNORED = 1, -100
 

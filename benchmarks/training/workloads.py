@@ -8,12 +8,12 @@ import torch
 
 import nmt
 from benchmarks.training.stock import sequences
-from nmt.data.sampling import Sampler
-from nmt.model.folder import stock_config
-from nmt.settings import load_config, to_yaml
+from nmt.config.loading import load_config, to_yaml
+from nmt.data.sampler import Sampler
+from nmt.models.folder import stock_config
+from nmt.planning.plan import make_plan
 from nmt.tokenizer.pieces import PieceTable
 from nmt.tokenizer.storage import save_tokenizer
-from nmt.training.plan import make_plan
 
 SMOOTHING, DROPOUT, RATE = 0.1, 0.1, 1e-4
 _EXAMPLE_TOKENS = 600_000  # how much text the others get to sort by length

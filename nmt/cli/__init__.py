@@ -10,7 +10,7 @@ import typer
 
 from nmt.cli import decoding, models, scoring, training
 from nmt.errors import Interrupted, NmtError
-from nmt.terminal import console, printable
+from nmt.runtime.terminal import console, printable
 
 app = typer.Typer(
     help="Pretrain BART and mBART by denoising; fine-tune them to translate, summarize and paraphrase.",

@@ -47,9 +47,9 @@ def generate(
     given = dict(locals()) | {
         "early_stopping": {"true": True, "false": False}.get(early_stopping or "", early_stopping)
     }
-    from nmt.config import SearchConfig
-    from nmt.data.lines import arriving_lines
-    from nmt.data.text import read_lines
+    from nmt.config.schema import SearchConfig
+    from nmt.data.sources.lines import arriving_lines
+    from nmt.data.sources.text import read_lines
 
     name = None if input == "-" else input
     lines = read_lines(name) if name else arriving_lines(cast(Any, sys.stdin.buffer), "standard input")
@@ -87,7 +87,7 @@ def score(
 
     Example: nmt score runs/en-de --source crawl.en --target crawl.de --per-token
     """
-    from nmt.data.text import joined, read_rows
+    from nmt.data.sources.text import joined, read_rows
 
     pairs = ((first, second) for first, second in joined(read_rows(source, target)))
     with line_writer(output, [source, target]) as write:

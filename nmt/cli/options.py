@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 import nmt
-from nmt.config import Device, Precision
+from nmt.config.schema import Device, Precision
 
 if TYPE_CHECKING:
-    from nmt.decoding.model import Model
+    from nmt.generation.model import Model
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ DeviceOption = Annotated[Device, Option(help="auto is the GPU, if there is one."
 
 
 def loaded(model: str, device: Device, precision: Precision) -> "Model":
-    from nmt.devices import choose_precision, describe
+    from nmt.runtime.devices import choose_precision, describe
 
     result = nmt.load(model, device=device, precision=precision, shared=True)
     chosen = result.cluster.device

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from nmt.errors import ConfigError
-from nmt.terminal import is_first_process, printable, progress_bar
+from nmt.runtime.terminal import is_first_process, printable, progress_bar
 
 Item = TypeVar("Item")
 
@@ -23,8 +23,8 @@ def line_writer(output: str | None, inputs: list[str]) -> Iterator[Callable[[str
     from fsspec.compression import compr
     from fsspec.utils import infer_compression
 
-    from nmt.data.text import shards_of
-    from nmt.files import staged
+    from nmt.data.sources.text import shards_of
+    from nmt.runtime.files import staged
 
     if not is_first_process():  # the first process writes for all
         yield lambda line: None

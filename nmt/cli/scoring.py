@@ -38,7 +38,7 @@ def evaluate(
 
     Example: nmt evaluate runs/en-de --source test.en --reference test.de
     """
-    from nmt.data.text import joined, read_rows
+    from nmt.data.sources.text import joined, read_rows
     from nmt.evaluation.metrics import METRICS, check_metrics
     from nmt.tokenizer.languages import language_of
 

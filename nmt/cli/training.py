@@ -10,11 +10,11 @@ from typer import Argument, Option
 import nmt
 from nmt.cli.options import From, NewFolder, To
 from nmt.cli.output import print_text
-from nmt.config import Task, TokenizerConfig
+from nmt.config.schema import Task, TokenizerConfig
 from nmt.errors import ConfigError
 
 if TYPE_CHECKING:
-    from nmt.config import Config
+    from nmt.config.schema import Config
 
 Settings = Annotated[
     list[str] | None,
@@ -132,7 +132,7 @@ def _config(
     shared: Mapping[str, object],
 ) -> "Config":
     """Options override the config file, and `key=value` overrides both. Reading it all needs no torch."""
-    from nmt.settings import load_config
+    from nmt.config.loading import load_config
 
     file, overrides = None, settings or []
     if overrides and "=" not in overrides[0]:

@@ -8,7 +8,7 @@ from typing import cast
 from nmt.cli import app, reporting_errors
 from nmt.interop.yanmtt import commands
 from nmt.interop.yanmtt.flags import Script
-from nmt.terminal import console, printable, show_logs
+from nmt.runtime.terminal import console, printable, show_logs
 
 
 def main(script: str, arguments: Sequence[str]) -> None:

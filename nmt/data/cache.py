@@ -6,9 +6,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from nmt.data.text import shards_of
+from nmt.data.sources.text import shards_of
 from nmt.errors import DataError
-from nmt.files import PARTIAL, file_hash, key_of, remove, staged
+from nmt.runtime.files import PARTIAL, file_hash, key_of, remove, staged
 
 _REHASHED_BYTES = 2**24  # smaller files are hashed on every start
 

@@ -7,16 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
-from nmt.config import CorpusConfig
+from nmt.config.schema import CorpusConfig
 from nmt.data.cache import Cache
+from nmt.data.directions import direction_of, is_monolingual
 from nmt.data.report import Incidents
+from nmt.data.sources.text import require_equal_lines, require_same_shards, shards_of
 from nmt.data.store import CHUNK_LINES, TokenStore, mapped
-from nmt.data.tasks import direction_of, is_monolingual
-from nmt.data.text import require_equal_lines, require_same_shards, shards_of
 from nmt.errors import DataError
-from nmt.files import read_versioned, write_versioned
 from nmt.ragged import Ints
-from nmt.tokenizer.layout import SOURCE_SPECIALS
+from nmt.runtime.files import read_versioned, write_versioned
+from nmt.tokenizer.template import SOURCE_SPECIALS
 from nmt.tokenizer.wrapper import Tokenizer
 
 # The columns of a table of spans. Lengths count subwords alone.

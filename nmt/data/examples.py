@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nmt.config import NoiseConfig
+from nmt.config.schema import NoiseConfig
 from nmt.data.corpus import SOURCE_LENGTH, SOURCE_START, TARGET_LENGTH, TARGET_START, Corpus
-from nmt.data.noise import Noise
-from nmt.data.randomness import derive
-from nmt.data.sampling import Draw
+from nmt.data.sampler import Draw
+from nmt.data.transforms.noise import Noise
 from nmt.ragged import Ints, Ragged
-from nmt.tokenizer.layout import SOURCE_SPECIALS, Layout
+from nmt.runtime.randomness import derive
+from nmt.tokenizer.template import SOURCE_SPECIALS, Layout
 from nmt.tokenizer.wrapper import Tokenizer
 
 

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from nmt.data.cache import Cache
 from nmt.data.corpus import Corpus
-from nmt.data.randomness import Keys, derive
 from nmt.data.store import TokenStore
-from nmt.files import read_versioned, write_versioned
 from nmt.ragged import Ints
+from nmt.runtime.files import read_versioned, write_versioned
+from nmt.runtime.randomness import Keys, derive
 
 _SCAN_LINES = 2**15
 

@@ -11,14 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nmt.data.cache import Cache
-from nmt.data.lines import is_blank
 from nmt.data.report import Incidents
-from nmt.data.text import Shard, shards_of
+from nmt.data.sources.lines import is_blank
+from nmt.data.sources.text import Shard, shards_of
 from nmt.errors import DataError
-from nmt.files import read_versioned, write_versioned
-from nmt.prefetch import prefetched
 from nmt.ragged import Ints, positions_of, starts_of
-from nmt.terminal import progress_bar
+from nmt.runtime.files import read_versioned, write_versioned
+from nmt.runtime.prefetch import prefetched
+from nmt.runtime.terminal import progress_bar
 from nmt.tokenizer.wrapper import Tokenizer
 
 CHUNK_CHARACTERS, CHUNK_LINES = 2**21, 2**18

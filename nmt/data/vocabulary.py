@@ -7,13 +7,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from nmt.config import CorpusConfig, TokenizerConfig
+from nmt.config.loading import load_config
+from nmt.config.schema import CorpusConfig, TokenizerConfig
 from nmt.data.cache import Cache
-from nmt.data.tasks import direction_of, languages_of
-from nmt.data.text import Name, read_lines, shards_of
-from nmt.files import new_folder
-from nmt.settings import load_config
-from nmt.terminal import show_logs
+from nmt.data.directions import direction_of, languages_of
+from nmt.data.sources.text import Name, read_lines, shards_of
+from nmt.runtime.files import new_folder
+from nmt.runtime.terminal import show_logs
 from nmt.tokenizer.languages import UNNAMED, checked_language, language_of
 from nmt.tokenizer.storage import load_tokenizer, save_tokenizer
 from nmt.tokenizer.training import train_tokenizer

@@ -9,13 +9,13 @@ from typing import Any
 
 import torch
 
-from nmt.data.text import Name
+from nmt.data.sources.text import Name
 from nmt.editing import vocabulary
 from nmt.editing.saved import Saved
 from nmt.errors import ConfigError
-from nmt.files import new_folder
-from nmt.model.shape import POSITION_OFFSET
-from nmt.terminal import show_logs
+from nmt.models.config import POSITION_OFFSET
+from nmt.runtime.files import new_folder
+from nmt.runtime.terminal import show_logs
 
 log = logging.getLogger(__name__)
 

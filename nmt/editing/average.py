@@ -4,11 +4,11 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+from nmt.checkpoint.checkpoints import Checkpoints
 from nmt.editing.saved import Saved
 from nmt.errors import ConfigError, ModelError, path_suggestion
-from nmt.files import new_folder
-from nmt.terminal import show_logs
-from nmt.training.checkpoints import Checkpoints
+from nmt.runtime.files import new_folder
+from nmt.runtime.terminal import show_logs
 
 log = logging.getLogger(__name__)
 

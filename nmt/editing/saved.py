@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from nmt.model.factory import load_weights, with_vocab_size
-from nmt.model.folder import ModelInfo, read_info, save_model
-from nmt.model.locating import find_model
-from nmt.model.weights import Weights
+from nmt.models.factory import load_weights, with_vocab_size
+from nmt.models.folder import ModelInfo, read_info, save_model
+from nmt.models.hub import find_model
+from nmt.models.weights import Weights
 from nmt.tokenizer.wrapper import Tokenizer
 
 

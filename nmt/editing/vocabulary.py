@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from nmt.data.text import Name, read_lines
+from nmt.data.sources.text import Name, read_lines
 from nmt.data.vocabulary import by_language
-from nmt.decoding.decoder import windows
 from nmt.editing.saved import Saved
 from nmt.errors import ConfigError, DataError
-from nmt.model.weights import BIAS, TABLE
+from nmt.generation.generator import windows
+from nmt.models.weights import BIAS, TABLE
 from nmt.tokenizer.export import BYTE_PIECE
 from nmt.tokenizer.languages import checked_language
 from nmt.tokenizer.pieces import PieceTable

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from nmt.editing.saved import Saved
 from nmt.errors import needs_extra, require_choice
-from nmt.files import new_folder
+from nmt.runtime.files import new_folder
 from nmt.tokenizer.storage import BACKEND
 
 

@@ -8,9 +8,9 @@ import tokenizers
 
 from nmt.errors import ModelError
 from nmt.tokenizer.export import add_controls, merges_of
-from nmt.tokenizer.layout import BART, MBART_25, MBART_50, NATIVE, Family
 from nmt.tokenizer.pieces import PieceTable
 from nmt.tokenizer.storage import BACKEND, ROLES, read_backend
+from nmt.tokenizer.template import BART, MBART_25, MBART_50, NATIVE, Family
 from nmt.tokenizer.wrapper import Tokenizer
 
 _TAGS = {"<2{}>": re.compile(r"<2([\w-]+)>"), "{}": re.compile(r"([a-z]{2,3}_[A-Z]{2})")}

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from nmt.config import Task
+from nmt.config.schema import Task
 from nmt.errors import ConfigError
 
 UNNAMED = "xx"  # the language of text that names none

@@ -9,8 +9,8 @@ from typing import Any
 import tokenizers
 
 from nmt.errors import ModelError, path_suggestion
-from nmt.files import read_versioned, write_json, write_versioned
-from nmt.tokenizer.layout import MBART_50, NATIVE, Family
+from nmt.runtime.files import read_versioned, write_json, write_versioned
+from nmt.tokenizer.template import MBART_50, NATIVE, Family
 from nmt.tokenizer.wrapper import Tokenizer
 
 MANIFEST, BACKEND, PROTO = "nmt.json", "tokenizer.json", "sentencepiece.model"

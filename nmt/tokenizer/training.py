@@ -9,11 +9,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import sentencepiece
 
-from nmt.config import TokenizerConfig
+from nmt.config.schema import TokenizerConfig
 from nmt.errors import ConfigError, DataError
 from nmt.tokenizer.export import CONTROLS, lossless_backend
-from nmt.tokenizer.layout import NATIVE
 from nmt.tokenizer.pieces import PieceTable
+from nmt.tokenizer.template import NATIVE
 from nmt.tokenizer.wrapper import Tokenizer
 
 log = logging.getLogger(__name__)

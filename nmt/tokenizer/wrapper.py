@@ -13,12 +13,12 @@ import tokenizers
 from numpy.typing import NDArray
 
 from nmt.errors import ModelError, suggestion
-from nmt.files import key_of, text_hash
 from nmt.ragged import Ragged
+from nmt.runtime.files import key_of, text_hash
 from nmt.tokenizer.export import BYTE_PIECE, add_controls
 from nmt.tokenizer.languages import UNSPACED
-from nmt.tokenizer.layout import Family, Layout
 from nmt.tokenizer.pieces import pieces_of
+from nmt.tokenizer.template import Family, Layout
 
 Flags = NDArray[np.bool_]
 

@@ -2,8 +2,8 @@
 
 import json
 
-from nmt.settings import flatten
-from nmt.training.plan import Plan
+from nmt.config.loading import flatten
+from nmt.planning.plan import Plan
 
 _SETTINGS = ("model.dropout", "model.lora_rank", "data.max_length", "data.temperature", "seed")
 _TRAINING = (

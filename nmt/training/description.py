@@ -8,9 +8,9 @@ from pathlib import Path
 import torch
 
 from nmt.data.corpus import Corpus
-from nmt.devices import describe
+from nmt.planning.plan import Plan
+from nmt.runtime.devices import describe
 from nmt.training.monitor import format_scores
-from nmt.training.plan import Plan
 from nmt.training.preflight import expected_bytes, gigabytes
 
 PROCESS_BYTES = 500_000_000  # Python and torch, or the CUDA context

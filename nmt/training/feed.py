@@ -3,13 +3,13 @@
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 
-from nmt.cluster import Cluster
 from nmt.data.examples import share_of
-from nmt.data.sampling import Cursor, Sampler
-from nmt.model.batch import Batch
-from nmt.prefetch import prefetched
+from nmt.data.sampler import Cursor, Sampler
+from nmt.models.batch import Batch
+from nmt.planning.plan import Plan
+from nmt.runtime.distributed import Cluster
+from nmt.runtime.prefetch import prefetched
 from nmt.training.learner import Learner
-from nmt.training.plan import Plan
 from nmt.training.schedule import Schedule
 
 

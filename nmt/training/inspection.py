@@ -5,15 +5,15 @@ from collections.abc import Iterable, Iterator
 
 from rich.text import Text
 
+from nmt.config.loading import ConfigSource, load_config
 from nmt.data.corpus import Corpus
-from nmt.data.sampling import Cursor, Sampler
-from nmt.devices import choose_device
-from nmt.settings import ConfigSource, load_config
-from nmt.terminal import printable, show_logs
+from nmt.data.sampler import Cursor, Sampler
+from nmt.planning.budget import sustained_flops
+from nmt.planning.plan import Plan, make_plan
+from nmt.runtime.devices import choose_device
+from nmt.runtime.terminal import printable, show_logs
 from nmt.tokenizer.wrapper import Tokenizer
-from nmt.training.budget import sustained_flops
 from nmt.training.description import describe_corpora, describe_run
-from nmt.training.plan import Plan, make_plan
 from nmt.training.preflight import largest_pass
 
 _BAR = 40  # characters

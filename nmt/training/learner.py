@@ -11,17 +11,17 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.nn.utils import clip_grads_with_norm_, get_total_norm
 from torch.utils import serialization
 
-from nmt.cluster import Cluster
-from nmt.config import TrainConfig
+from nmt.config.schema import TrainConfig
 from nmt.data.examples import Examples
-from nmt.devices import DTYPES, free_memory, memory_in_use, release_freed_memory
-from nmt.model.batch import Batch
-from nmt.model.fusion import fusing
-from nmt.model.loss import Objective
-from nmt.model.transformer import Transformer
-from nmt.model.tuning import unmerged_weights
-from nmt.model.weights import read_tensors
+from nmt.models.batch import Batch
+from nmt.models.compilation import fusing
+from nmt.models.loss import Objective
+from nmt.models.trainable import unmerged_weights
+from nmt.models.transformer import Transformer
+from nmt.models.weights import read_tensors
 from nmt.ragged import Ragged
+from nmt.runtime.devices import DTYPES, free_memory, memory_in_use, release_freed_memory
+from nmt.runtime.distributed import Cluster
 from nmt.training.optimizer import create_optimizers
 
 _PLACEHOLDER = Examples(*[Ragged.from_lists([[0, 0]])] * 3)

@@ -8,18 +8,18 @@ from pathlib import Path
 
 import torch
 
-from nmt.cluster import Cluster
-from nmt.data.randomness import derive
+from nmt.checkpoint.checkpoints import OPTIMIZER, Checkpoints, damage_in
 from nmt.errors import Interrupted, RunError
-from nmt.model.factory import create_model, load_weights
-from nmt.model.folder import generation_config, save_model
-from nmt.model.tuning import merged_weights
+from nmt.models.factory import create_model, load_weights
+from nmt.models.folder import generation_config, save_model
+from nmt.models.trainable import merged_weights
+from nmt.planning.plan import Plan
+from nmt.runtime.distributed import Cluster
+from nmt.runtime.randomness import derive
 from nmt.training.card import model_card
-from nmt.training.checkpoints import OPTIMIZER, Checkpoints, damage_in
 from nmt.training.feed import Update, updates
 from nmt.training.learner import Learner
 from nmt.training.monitor import Monitor
-from nmt.training.plan import Plan
 from nmt.training.schedule import MAX_VALIDATION_SHARE, Schedule
 from nmt.training.signals import StopRequests
 from nmt.training.validation import Validator

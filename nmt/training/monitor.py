@@ -12,9 +12,9 @@ from typing import IO
 
 from rich.progress import Progress
 
-from nmt.config import Config
-from nmt.terminal import progress_bar
-from nmt.training.state import State
+from nmt.checkpoint.state import State
+from nmt.config.schema import Config
+from nmt.runtime.terminal import progress_bar
 from nmt.training.trackers import tracking
 from nmt.training.validation import Validation
 

@@ -11,9 +11,9 @@ from torch import Tensor
 from torch.nn import Parameter
 from torch.optim import AdamW, Optimizer
 
-from nmt.cluster import Cluster
-from nmt.config import TrainConfig
-from nmt.model.transformer import Transformer
+from nmt.config.schema import TrainConfig
+from nmt.models.transformer import Transformer
+from nmt.runtime.distributed import Cluster
 
 ADAM_BETAS = (0.9, 0.98)
 MUON_MOMENTUM = 0.9

@@ -7,17 +7,17 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from nmt.cluster import Cluster
+from nmt.checkpoint.checkpoints import Checkpoints
 from nmt.data.examples import Examples
-from nmt.devices import free_memory
 from nmt.errors import RunError
-from nmt.model.loss import TILE_LOGITS, block_rows
-from nmt.model.packing import LENGTH_STEP
+from nmt.models.loss import TILE_LOGITS, block_rows
+from nmt.models.packing import LENGTH_STEP
+from nmt.planning.budget import updates_per_epoch
+from nmt.planning.plan import Plan
 from nmt.ragged import Ragged
-from nmt.training.budget import updates_per_epoch
-from nmt.training.checkpoints import Checkpoints
+from nmt.runtime.devices import free_memory
+from nmt.runtime.distributed import Cluster
 from nmt.training.learner import Learner
-from nmt.training.plan import Plan
 
 log = logging.getLogger(__name__)
 

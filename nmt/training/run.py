@@ -8,25 +8,25 @@ from pathlib import Path
 
 import torch
 
-from nmt.cluster import Cluster
-from nmt.config import Config
-from nmt.devices import keep_freed_memory
+from nmt.checkpoint.checkpoints import OPTIMIZER, Checkpoint, Checkpoints
+from nmt.checkpoint.run_folder import claimed, sharing_failures
+from nmt.config.loading import ConfigSource, load_config, to_yaml, with_defaults
+from nmt.config.schema import Config
 from nmt.errors import RunError
-from nmt.files import write_text
-from nmt.model.factory import create_model, load_weights, with_vocab_size
-from nmt.model.tuning import choose_trainable
-from nmt.settings import ConfigSource, load_config, to_yaml, with_defaults
-from nmt.terminal import show_logs
+from nmt.models.factory import create_model, load_weights, with_vocab_size
+from nmt.models.trainable import choose_trainable
+from nmt.planning.budget import sustained_flops
+from nmt.planning.defaults import Command
+from nmt.planning.plan import Plan, make_plan
+from nmt.runtime.devices import keep_freed_memory
+from nmt.runtime.distributed import Cluster
+from nmt.runtime.files import write_text
+from nmt.runtime.terminal import show_logs
 from nmt.training import preflight
-from nmt.training.budget import sustained_flops
-from nmt.training.checkpoints import OPTIMIZER, Checkpoint, Checkpoints
-from nmt.training.defaults import Command
 from nmt.training.description import describe_corpora, describe_end, describe_run
 from nmt.training.learner import Learner
 from nmt.training.loop import Loop
 from nmt.training.monitor import monitoring
-from nmt.training.plan import Plan, make_plan
-from nmt.training.run_folder import claimed, sharing_failures
 from nmt.training.signals import StopRequests
 from nmt.training.trackers import tracker_classes
 from nmt.training.validation import Validator

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable
 
-from nmt.config import TrainConfig
-from nmt.training.state import State
+from nmt.checkpoint.state import State
+from nmt.config.schema import TrainConfig
+from nmt.planning.defaults import MAX_WARMUP_STEPS, WARMUP_SHARE
 
-WARMUP_SHARE, MAX_WARMUP_STEPS = 0.1, 4000
 VALIDATIONS, MAX_STEPS_UNVALIDATED = 4, 2000
 MAX_VALIDATION_SHARE = 0.15  # of a budget in minutes
 

@@ -6,9 +6,9 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from nmt.config import Config
+from nmt.config.loading import flatten
+from nmt.config.schema import Config
 from nmt.errors import ConfigError, RunError, require_choice
-from nmt.settings import flatten
 
 # Left alone, it uploads the terminal's lines, the command line and the state of the git checkout.
 _PRIVATE_WANDB = {"console": "off", "x_disable_meta": True, "disable_git": True, "save_code": False}

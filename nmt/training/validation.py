@@ -8,21 +8,21 @@ from statistics import fmean
 import numpy as np
 import torch
 
-from nmt.cluster import Cluster
 from nmt.data.corpus import TARGET_LENGTH, Corpus
 from nmt.data.examples import share_of
 from nmt.data.report import Incidents
-from nmt.data.sampling import Draw
-from nmt.data.text import read_aligned
-from nmt.decoding.decoder import Decoder
-from nmt.decoding.model import divided
+from nmt.data.sampler import Draw
+from nmt.data.sources.text import read_aligned
 from nmt.errors import ConfigError
 from nmt.evaluation.metrics import evaluate
-from nmt.model.frozen import frozen_model
-from nmt.model.transformer import Transformer
-from nmt.model.tuning import merged_weights
+from nmt.generation.generator import Decoder
+from nmt.generation.model import divided
+from nmt.models.inference import frozen_model
+from nmt.models.trainable import merged_weights
+from nmt.models.transformer import Transformer
+from nmt.planning.plan import Plan
+from nmt.runtime.distributed import Cluster
 from nmt.training.learner import to_batch
-from nmt.training.plan import Plan
 
 # The first of each picks the best model. Denoising is judged by its loss.
 TASK_METRICS = {

@@ -14,18 +14,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nmt
-from nmt.config import CorpusConfig, DataConfig, NoiseConfig
+from nmt.config.schema import CorpusConfig, DataConfig, NoiseConfig
 from nmt.data.cache import Cache
 from nmt.data.corpus import BLANK, CUT, SPLIT, TOO_LONG, Corpus
+from nmt.data.directions import resolve_corpora
 from nmt.data.examples import ExampleMaker, share_of
 from nmt.data.overlap import note_overlap
-from nmt.data.sampling import Cursor, Sampler
+from nmt.data.sampler import Cursor, Sampler
+from nmt.data.sources.text import shards_of
 from nmt.data.store import ALTERED, Summary, TokenStore, write_store
-from nmt.data.tasks import resolve_corpora
-from nmt.data.text import shards_of
 from nmt.errors import DataError
-from nmt.files import write_versioned
 from nmt.ragged import Ragged
+from nmt.runtime.files import write_versioned
 from nmt.tokenizer.pieces import PieceTable
 from tests.helpers import DATA, own_pair, pair, write_lines
 

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nmt
-from nmt.config import NoiseConfig
-from nmt.data.noise import Noise
-from nmt.data.randomness import derive
-from nmt.data.text import read_lines
+from nmt.config.schema import NoiseConfig
+from nmt.data.sources.text import read_lines
+from nmt.data.transforms.noise import Noise
+from nmt.runtime.randomness import derive
 from tests.helpers import CORPORA, DATA, lines_of, write_lines
 
 WORDS = sorted({word for line in lines_of(DATA / "mono.de") for word in line.split() if word.isalpha()})

@@ -6,7 +6,7 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from nmt.data.text import read_aligned, read_lines
+from nmt.data.sources.text import read_aligned, read_lines
 from nmt.errors import DataError
 
 ENGLISH, GERMAN = ['He said "no", twice.', "two\nlines; NA", "007"], ["Er sagte nein.", "", "NA"]

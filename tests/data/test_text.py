@@ -5,8 +5,8 @@ import lzma
 import pytest
 from fsspec.compression import zstd
 
-from nmt.data.lines import MAX_LINE_BYTES
-from nmt.data.text import read_aligned, read_lines
+from nmt.data.sources.lines import MAX_LINE_BYTES
+from nmt.data.sources.text import read_aligned, read_lines
 from nmt.errors import DataError
 from tests.helpers import write_lines
 

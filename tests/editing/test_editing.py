@@ -3,8 +3,8 @@ import torch
 from safetensors.torch import load_file
 
 import nmt
+from nmt.checkpoint.checkpoints import Checkpoints
 from nmt.errors import ConfigError, ModelError
-from nmt.training.checkpoints import Checkpoints
 from tests.foreign import FAMILIES, save_family
 from tests.helpers import lines_of, pair, settings, stock_pair, transformers_outputs, write_lines
 

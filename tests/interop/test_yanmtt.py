@@ -7,9 +7,9 @@ import torch
 
 import nmt
 from nmt.cli.yanmtt import main
+from nmt.config.loading import load_config
 from nmt.errors import ConfigError, ModelError
 from nmt.interop.yanmtt.commands import translated
-from nmt.settings import load_config
 from tests.foreign import save_family, stock_model, yanmtt_tokenizer
 from tests.helpers import DATA, ROOT, last_checkpoint, lines_of, pair, rows, run, write_lines
 

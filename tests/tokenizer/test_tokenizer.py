@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
 import nmt
-from nmt.data.text import read_lines
+from nmt.data.sources.text import read_lines
 from nmt.errors import ConfigError, ModelError
 from nmt.tokenizer import training
 from nmt.tokenizer.languages import language_of

@@ -4,9 +4,9 @@ import pytest
 import torch
 
 import nmt
-from nmt.settings import load_config
+from nmt.config.loading import load_config
+from nmt.planning.plan import make_plan
 from nmt.tokenizer import training
-from nmt.training.plan import make_plan
 from tests.helpers import DATA, assert_same_bits, pair, rows, sample_pair, settings
 
 

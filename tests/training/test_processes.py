@@ -12,7 +12,7 @@ import torch
 from filelock import FileLock
 
 import nmt
-from nmt.training.checkpoints import Checkpoints
+from nmt.checkpoint.checkpoints import Checkpoints
 from tests.helpers import (
     DATA,
     ROOT,

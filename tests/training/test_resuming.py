@@ -8,9 +8,9 @@ from contextlib import contextmanager
 import pytest
 
 import nmt
+from nmt.checkpoint.checkpoints import Checkpoints
 from nmt.errors import Interrupted, NmtError, RunError
-from nmt.files import staged
-from nmt.training.checkpoints import Checkpoints
+from nmt.runtime.files import staged
 from nmt.training.learner import Learner
 from tests.helpers import DATA, assert_same_bits, last_checkpoint, lines_of, pair, rows, sample_pair, settings
 

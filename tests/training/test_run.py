@@ -14,18 +14,18 @@ from transformers import AutoModelForSeq2SeqLM
 
 import nmt
 from benchmarks.training import stock
+from nmt.checkpoint.checkpoints import Checkpoints
+from nmt.config.loading import load_config
 from nmt.data.examples import Examples
-from nmt.data.sampling import Sampler
+from nmt.data.sampler import Sampler
 from nmt.errors import ConfigError, DataError, RunError
-from nmt.model.factory import create_model
+from nmt.models.factory import create_model
+from nmt.planning.plan import make_plan
 from nmt.ragged import Ragged
-from nmt.settings import load_config
 from nmt.tokenizer.pieces import PieceTable
 from nmt.tokenizer.storage import save_tokenizer
 from nmt.training import preflight
-from nmt.training.checkpoints import Checkpoints
 from nmt.training.learner import Learner, to_batch
-from nmt.training.plan import make_plan
 from tests.helpers import (
     DATA,
     assert_same_bits,

@@ -4,12 +4,12 @@ import pytest
 import torch
 import transformers
 
-from nmt.cluster import Cluster
-from nmt.config import TrainConfig
-from nmt.data.sampling import Cursor
+from nmt.checkpoint.state import State
+from nmt.config.schema import TrainConfig
+from nmt.data.sampler import Cursor
+from nmt.runtime.distributed import Cluster
 from nmt.training.optimizer import MUON_MOMENTUM, Muon, orthogonalize
 from nmt.training.schedule import Schedule
-from nmt.training.state import State
 
 
 @pytest.mark.parametrize(

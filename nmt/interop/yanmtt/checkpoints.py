@@ -7,18 +7,18 @@ from typing import Any
 
 import torch
 
-from nmt.config import SearchConfig
+from nmt.config.schema import SearchConfig
 from nmt.editing.saved import Saved
 from nmt.errors import ConfigError, ModelError, require_choice
-from nmt.files import new_folder
-from nmt.model.factory import checked
-from nmt.model.folder import ModelInfo, read_info
-from nmt.model.locating import find_model
-from nmt.model.shape import POSITION_OFFSET, Shape
-from nmt.model.transformer import ACTIVATIONS
-from nmt.model.weights import TABLE, Weights, own_names, read_tensors
+from nmt.models.config import POSITION_OFFSET, Shape
+from nmt.models.factory import checked
+from nmt.models.folder import ModelInfo, read_info
+from nmt.models.hub import find_model
+from nmt.models.transformer import ACTIVATIONS
+from nmt.models.weights import TABLE, Weights, own_names, read_tensors
+from nmt.runtime.files import new_folder
 from nmt.tokenizer.foreign import load_foreign_tokenizer
-from nmt.tokenizer.layout import as_tuned_in_yanmtt
+from nmt.tokenizer.template import as_tuned_in_yanmtt
 
 _SINUSOIDAL_ROWS = 1024  # the table of --positional_encodings, which has no offset
 

@@ -6,13 +6,13 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from nmt.devices import choose_device
 from nmt.errors import ConfigError
 from nmt.interop.yanmtt.flags import NEEDLESS, Script, parse, refuse
 from nmt.interop.yanmtt.models import Flags, language, model_for, own_model
 from nmt.interop.yanmtt.training import training_arguments
-from nmt.model.folder import read_info
-from nmt.model.locating import find_model
+from nmt.models.folder import read_info
+from nmt.models.hub import find_model
+from nmt.runtime.devices import choose_device
 from nmt.tokenizer.languages import extension_of
 
 log = logging.getLogger(__name__)

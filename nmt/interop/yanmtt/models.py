@@ -5,14 +5,14 @@ import re
 from pathlib import Path
 from typing import Any
 
+from nmt.checkpoint.checkpoints import Checkpoints
 from nmt.data.cache import Cache
 from nmt.errors import ConfigError
-from nmt.files import file_hash
 from nmt.interop.yanmtt.checkpoints import from_yanmtt
 from nmt.interop.yanmtt.flags import refuse
+from nmt.runtime.files import file_hash
 from nmt.tokenizer.foreign import load_foreign_tokenizer
 from nmt.tokenizer.storage import MANIFEST, save_tokenizer
-from nmt.training.checkpoints import Checkpoints
 
 log = logging.getLogger(__name__)
 

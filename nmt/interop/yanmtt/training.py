@@ -5,15 +5,15 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from nmt.data.sampling import sampling_shares
-from nmt.data.text import read_lines
+from nmt.checkpoint.checkpoints import Checkpoints
+from nmt.data.sampler import sampling_shares
+from nmt.data.sources.text import read_lines
 from nmt.errors import ConfigError
-from nmt.files import read_json
 from nmt.interop.yanmtt.flags import Script, refuse
 from nmt.interop.yanmtt.models import Flags, alike, language, model_for, own_model, tokenizer_for
-from nmt.model.locating import CONFIG, find_model
+from nmt.models.hub import CONFIG, find_model
+from nmt.runtime.files import read_json
 from nmt.tokenizer.storage import MANIFEST
-from nmt.training.checkpoints import Checkpoints
 
 log = logging.getLogger(__name__)
 

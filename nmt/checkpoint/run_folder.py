@@ -1,0 +1,75 @@
+"""A run folder has one owner at a time, and holds nothing but what its run wrote."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from nmt.checkpoint.checkpoints import Checkpoints
+from nmt.errors import NmtError, RunError
+from nmt.runtime.files import read_versioned, remove_partial, write_versioned
+
+MARKER, LOCK, FAILURE = "run.json", ".lock", "failure.txt"
+
+
+@contextmanager
+def claimed(run: Path) -> Iterator[None]:
+    """Locks the folder, clears what a killed process left half-written, and copies the log into it."""
+    is_new = not (run / MARKER).exists()
+    if run.is_file() or (is_new and any(path.name[0] != "." for path in run.glob("*"))):
+        raise RunError(f"{run} holds files that are not a run's, and they could be overwritten. Choose a new --output.")
+    lock = FileLock(run / LOCK, timeout=0)
+    try:
+        run.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise RunError(f"Another process is training in {run}. Wait for it, or choose another --output.") from None
+    except OSError as error:
+        raise RunError(f"Cannot write to {run}: {error.strerror}. Choose another --output.") from None
+    try:
+        if is_new:
+            write_versioned(run / MARKER, {})
+        read_versioned(run / MARKER)
+        if (run / "model").exists() and not Checkpoints(run).steps():
+            raise RunError(
+                f"{run} holds a trained model but no checkpoint to resume. "
+                f"To go on from its weights, give --init {run} and a new --output."
+            )
+        for folder in (run, run / "model", run / "checkpoints"):
+            remove_partial(folder)
+        (run / FAILURE).unlink(missing_ok=True)
+        with _logging_to(run / "train.log"):
+            yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def _logging_to(path: Path) -> Iterator[None]:
+    handler = logging.FileHandler(path, encoding="utf-8")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    logging.getLogger("nmt").addHandler(handler)
+    try:
+        yield
+    finally:
+        logging.getLogger("nmt").removeHandler(handler)
+        handler.close()
+
+
+@contextmanager
+def sharing_failures(run: Path, rank: int) -> Iterator[None]:
+    """When a process fails, the others see only a broken connection. Through the run folder they learn the cause."""
+    try:
+        yield
+    except NmtError:
+        raise
+    except Exception as error:
+        if isinstance(error, RuntimeError) and ("gloo" in str(error) or "NCCL" in str(error)):
+            silent = f"Another process was killed or lost ({str(error).splitlines()[0]})."
+            cause = (run / FAILURE).read_text("utf-8").strip() if (run / FAILURE).exists() else silent
+            raise RunError(f"{cause} The same command resumes from the last checkpoint.") from None
+        with suppress(OSError), (run / FAILURE).open("x", encoding="utf-8") as file:
+            file.write(f"Process {rank} failed with {type(error).__name__}: {error}.\n")
+        raise

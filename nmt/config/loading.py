@@ -1,0 +1,100 @@
+"""Reads a Config from YAML, mappings and `key=value` overrides, and writes it back."""
+
+import dataclasses
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import yaml
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
+
+from nmt.config.schema import Config
+from nmt.errors import ConfigError, path_suggestion, suggestion
+
+ConfigSource = Config | Mapping[str, Any] | str | os.PathLike[str] | None
+Section = TypeVar("Section")
+
+MAX_CONFIG_BYTES = 2**20
+
+
+def load_config(*sources: ConfigSource, overrides: Iterable[str] = ()) -> Config:
+    """Merges the sources from left to right, then applies the overrides."""
+    try:
+        merged = OmegaConf.merge({}, *(_read(source) for source in sources if source is not None))
+        for override in overrides:
+            if "=" not in override:
+                raise ConfigError(f"'{override}' is not a setting. Write settings as key=value, as in train.steps=100.")
+            merged.merge_with_dotlist([override])
+        return cast(Config, OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(Config), merged)))
+    except OmegaConfBaseException as error:
+        raise ConfigError(_explain(error)) from None
+    except (yaml.YAMLError, TypeError, ValueError) as error:
+        raise ConfigError(f"The settings cannot be read: {' '.join(str(error).split())}") from None
+
+
+def _read(source: Config | Mapping[str, Any] | str | os.PathLike[str]) -> DictConfig:
+    if isinstance(source, Config):
+        source = dataclasses.asdict(source)
+    if isinstance(source, Mapping):
+        return OmegaConf.create(_plain(source))
+    path = Path(source)
+    if not path.is_file():
+        raise ConfigError(
+            f"The config file {path} does not exist.{path_suggestion(path)} Give a YAML file, or settings as key=value."
+        )
+    if path.stat().st_size > MAX_CONFIG_BYTES:
+        raise ConfigError(f"{path} is over {MAX_CONFIG_BYTES:,} bytes, too large for a config. Is it a corpus?")
+    try:
+        loaded = OmegaConf.load(path)
+    except (OSError, UnicodeDecodeError) as error:
+        raise ConfigError(f"{path} cannot be read as a YAML config in UTF-8: {error}") from None
+    if not isinstance(loaded, DictConfig):
+        raise ConfigError(f"{path} must hold settings as `name: value`, not a list.")
+    return loaded
+
+
+def _plain(value: Any) -> Any:
+    """Paths, and results that stand for one, become strings."""
+    if isinstance(value, Mapping):
+        return {name: _plain(part) for name, part in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _explain(error: OmegaConfBaseException) -> str:
+    if isinstance(error, ConfigKeyError | ConfigAttributeError) and dataclasses.is_dataclass(error.object_type):
+        known = [field.name for field in dataclasses.fields(error.object_type)]
+        misplaced = [name for name in flatten(Config()) if name.endswith(f".{error.key}")]
+        hint = f" Did you mean {' or '.join(misplaced)}?" if misplaced else suggestion(str(error.key), known)
+        hint = hint or f" Its section has: {', '.join(known)}."
+        return f"There is no setting {error.full_key}.{hint}"
+    reason = re.sub(r"\s*\n.*", "", str(error), flags=re.DOTALL)
+    given, *choices = re.findall(r"'([^']*)'", reason) or [""]
+    hint = suggestion(given, choices)
+    return f"The setting {error.full_key or ''} is not valid: {reason.rstrip('.')}.{hint}".replace("  ", " ")
+
+
+def to_yaml(config: Config) -> str:
+    def without_gaps(items: list[tuple[str, Any]]) -> dict[str, Any]:
+        return {name: value for name, value in items if value is not None}
+
+    return OmegaConf.to_yaml(dataclasses.asdict(config, dict_factory=without_gaps))
+
+
+def flatten(section: Any, prefix: str = "") -> dict[str, Any]:
+    """The settings by their dotted names."""
+    if not dataclasses.is_dataclass(section):
+        return {prefix.removesuffix("."): section}
+    return {
+        key: value for name, part in vars(section).items() for key, value in flatten(part, f"{prefix}{name}.").items()
+    }
+
+
+def with_defaults(section: Section, **defaults: Any) -> Section:
+    """A copy of the section in which the named settings, where still None, have the given values."""
+    gaps = {name: value for name, value in defaults.items() if getattr(section, name) is None}
+    return cast(Section, dataclasses.replace(cast(Any, section), **gaps))

@@ -1,0 +1,1 @@
+"""Reads the text that users bring, from files or from memory."""

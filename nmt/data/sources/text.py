@@ -1,0 +1,115 @@
+"""The one reader of users' text. A text's name is a file, a glob of shards, or either with `#field` for a table."""
+
+import glob
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from nmt.data.sources.lines import file_lines, is_blank
+from nmt.data.sources.tables import READERS, Value
+from nmt.errors import DataError, path_suggestion
+from nmt.tokenizer.languages import extension_of
+
+Name = str | Path
+
+
+@dataclass(frozen=True)
+class Shard:
+    path: Path
+    field: str  # empty for plain text
+
+    def __str__(self) -> str:
+        return f"{self.path}#{self.field}" if self.field else str(self.path)
+
+    @property
+    def format(self) -> str:
+        extension = extension_of(self.path).lower()
+        return extension if extension in READERS else "tsv" if self.field else "text"
+
+    def values(self) -> Iterator[Value]:
+        return READERS[self.format](self.path, self.field) if self.field else file_lines(self.path)
+
+    def lines(self) -> Iterator[str]:
+        """One string for each example, whatever line breaks it holds. A list of sentences is joined."""
+        return map(_joined, self.values()) if self.field else file_lines(self.path)
+
+
+def _joined(value: Value) -> str:
+    return value if isinstance(value, str) else " ".join(value)
+
+
+def shards_of(name: Name) -> list[Shard]:
+    """Refuses a missing file, and a table without a field. Shards come in natural order: 2 before 10."""
+    path, field = Path(name).expanduser(), ""
+    if not path.exists() and "#" in path.name:
+        file, _, field = str(path).rpartition("#")
+        path = Path(file)
+    paths = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)), key=_natural)  # noqa: PTH207
+    if not paths:
+        raise DataError(f"{path} does not exist." + path_suggestion(path))
+    shards = [Shard(path, field.strip()) for path in paths]
+    for shard in shards:
+        if shard.path.is_dir():
+            raise DataError(f"{shard.path} is a folder. Name a file in it, or several as in '{shard.path}/*.en'.")
+        if shard.format != "text" and not shard.field:
+            example = "#1 or, with a header, #en" if shard.format in ("tsv", "csv") else "#text or #translation.en"
+            raise DataError(f"{shard.path} is a table. Name the field to read, as in {name}{example}.")
+    return shards
+
+
+def _natural(path: Path) -> list[str | int]:
+    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", str(path))]
+
+
+def read_lines(name: Name) -> Iterator[str]:
+    """A missing file is refused at once, not at the first line."""
+    return itertools.chain.from_iterable(map(Shard.lines, shards_of(name)))
+
+
+def require_same_shards(first: Name, firsts: Sequence[object], second: Name, seconds: Sequence[object]) -> None:
+    if len(firsts) != len(seconds):
+        raise DataError(f"{first} matches {len(firsts)} files but {second} matches {len(seconds)}. They must pair up.")
+
+
+def require_equal_lines(first: object, first_lines: int, second: object, second_lines: int) -> None:
+    if first_lines != second_lines:
+        raise DataError(
+            f"{first} has {first_lines:,} lines but {second} has {second_lines:,}, not counting blank lines at the "
+            "end. Line N of one must go with line N of the other; realign the files."
+        )
+
+
+def read_rows(*names: Name) -> Iterator[tuple[Value, ...]]:
+    """Several texts, line for line. Each file may end in blank lines, be they outputs or padding."""
+    texts = [shards_of(name) for name in names]
+    for name, shards in zip(names, texts, strict=True):
+        require_same_shards(names[0], texts[0], name, shards)
+    return itertools.chain.from_iterable(map(_aligned, zip(*texts, strict=True)))
+
+
+def _aligned(shards: Sequence[Shard]) -> Iterator[tuple[Value, ...]]:
+    written, blanks, uneven = [0] * len(shards), 0, False
+    for number, row in enumerate(itertools.zip_longest(*map(Shard.values, shards)), 1):
+        filled = [value is not None and not is_blank(_joined(value)) for value in row]
+        written = [number if has_text else count for has_text, count in zip(filled, written, strict=True)]
+        uneven = uneven or (None in row and any(filled))
+        if not any(filled):
+            blanks += 1
+        elif not uneven:
+            yield from [("",) * len(shards)] * blanks
+            yield row
+            blanks = 0
+    for shard, count in zip(shards, written, strict=True) if uneven else ():
+        require_equal_lines(shards[0], written[0], shard, count)
+
+
+def joined(rows: Iterable[tuple[Value, ...]]) -> Iterator[tuple[str, ...]]:
+    return (tuple(map(_joined, row)) for row in rows)
+
+
+def read_aligned(first: Name, second: Name) -> tuple[list[str], list[str]]:
+    """Two texts that fit in memory."""
+    pairs = list(joined(read_rows(first, second)))
+    return [pair[0] for pair in pairs], [pair[1] for pair in pairs]

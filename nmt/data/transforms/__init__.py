@@ -1,0 +1,1 @@
+"""Changes to examples on their way to the model, such as noise."""

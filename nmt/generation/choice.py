@@ -1,0 +1,37 @@
+"""How beams go on: by the best continuations of all, or each by a random one of its own."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nmt.config.schema import SearchConfig
+from nmt.runtime.randomness import Keys, derive, uniform
+
+
+def best_tokens(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """`topk` over the vocabulary. On a CPU it is quicker to find first the few blocks in which the best can lie."""
+    size = 32 if scores.shape[-1] < 2**14 else 128
+    blocks = scores.shape[-1] // size
+    if not scores.is_cpu or blocks < 4 * count or scores.numel() < 2**17:
+        return scores.topk(min(count, scores.shape[-1]))
+    best = scores[..., : blocks * size].unflatten(-1, (blocks, size)).amax(-1).topk(count).indices
+    rest = torch.arange(blocks * size, scores.shape[-1]).expand(*scores.shape[:-1], -1)
+    ids = torch.cat([(best[..., None] * size + torch.arange(size)).flatten(-2), rest], dim=-1)
+    values, chosen = scores.gather(-1, ids).topk(count)
+    return values, ids.gather(-1, chosen)
+
+
+def sampled_tokens(scores: Tensor, config: SearchConfig, keys: Keys, length: int) -> tuple[Tensor, Tensor]:
+    """One token for each beam, with its score. The draw depends on the input's key, never on its batch."""
+    ids, tempered = None, scores / config.temperature
+    if config.top_k or config.top_p < 1:
+        tempered, ids = best_tokens(tempered, config.top_k or scores.shape[-1])
+    probabilities = tempered.softmax(-1).nan_to_num_()  # the constraints may ban every token
+    if config.top_p < 1:
+        probabilities *= probabilities.cumsum(-1) - probabilities < config.top_p
+    cumulative = probabilities.cumsum(-1)
+    draws = uniform(derive(derive(keys, length)[:, None], np.arange(scores.shape[1])))
+    points = (1 - torch.from_numpy(draws[..., None])).to(cumulative) * cumulative[..., -1:]
+    chosen = torch.searchsorted(cumulative, points).clamp(max=cumulative.shape[-1] - 1)
+    chosen = chosen if ids is None else ids.gather(-1, chosen)
+    return scores.gather(-1, chosen), chosen

@@ -1,0 +1,122 @@
+"""Beam search with the semantics of transformers' `generate`. One beam is greedy search; sampling keeps beams apart."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from nmt.config.schema import SearchConfig
+from nmt.errors import ModelError
+from nmt.generation.choice import best_tokens, sampled_tokens
+from nmt.generation.constraints import Constraints
+from nmt.generation.kv_cache import DecoderCache
+from nmt.models.packing import rounded
+from nmt.models.transformer import Transformer
+from nmt.ragged import Ragged
+from nmt.runtime.randomness import Keys
+from nmt.tokenizer.template import Layout
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    ids: list[int]  # what was generated, `</s>` included unless the length limit came first
+    score: float
+    cut: bool  # by the length limit
+
+
+@torch.inference_mode()
+def search(
+    model: Transformer, sources: Ragged, layout: Layout, config: SearchConfig, keys: Keys
+) -> list[list[Hypothesis]]:
+    """The `n_best` outputs for each of the encoder's inputs, best first. `keys` seed each input's samples."""
+    return _Search(model, sources, layout, config, keys).run()
+
+
+class _Search:
+    def __init__(self, model: Transformer, sources: Ragged, layout: Layout, config: SearchConfig, keys: Keys) -> None:
+        self.model, self.config, self.end, self.keys = model, config, layout.end, keys
+        self.beams = config.rows
+        self.branching = self.beams > 1 and not config.sample
+        self.cache = DecoderCache(model, sources, self.beams)
+        self.constraints = Constraints(sources, layout, config, model.device)
+        self.finished: list[list[Hypothesis]] = [[] for _ in range(len(sources))]
+
+        # Each of these has a row for each input that is still in the batch.
+        self.inputs = torch.arange(len(sources), device=model.device)
+        self.tokens = torch.full((len(sources), self.beams, 1), int(layout.before_target[0]), device=model.device)
+        self.scores = torch.zeros(len(sources), self.beams, device=model.device)  # -inf: the beam is dead
+        self.pool = torch.full_like(self.scores, -torch.inf)  # the best scores of finished outputs
+        if self.branching:
+            self.scores[:, 1:] = -torch.inf  # the beams start out alike, so only the first may branch
+
+    def run(self) -> list[list[Hypothesis]]:
+        for length in range(1, self.config.max_length):
+            scores, ids = self.continuations(length)
+            if scores.isnan().any():
+                raise ModelError("The model's scores are not numbers. If the precision is fp16, try bf16 or fp32.")
+            (self.branch if self.branching else self.extend)(scores, ids, length)
+            done = self.scores.isinf().all(1)
+            if not (live := len(done) - int(done.sum())):
+                break
+            # Finished inputs leave in steps of about an eighth: leaving costs a copy, and a new size new kernels.
+            if (size := rounded(live, 1 << max(live.bit_length() - 3, 0))) < len(done):
+                self.keep(done.argsort(stable=True)[:size])
+        nothing = [Hypothesis([], -torch.inf, False)]  # the constraints may ban every token
+        return [sorted(found or nothing, key=lambda h: -h.score)[: self.config.n_best] for found in self.finished]
+
+    def continuations(self, length: int) -> tuple[Tensor, Tensor]:
+        """Each beam's candidates, [inputs, beams, candidates]: their summed log-probabilities, and their ids."""
+        hidden, before = self.cache.step(self.tokens[..., -1]), self.scores[..., None]
+        if (forced := self.constraints.forced(length)) is not None:
+            return before, torch.full_like(before, forced, dtype=torch.int64)
+        logits, penalize = self.model.logits(hidden).view(*self.scores.shape, -1).float(), self.constraints.penalize
+        if self.branching:  # transformers penalizes log-probabilities in beam search, and logits otherwise
+            scores = penalize(torch.log_softmax(logits, -1, out=logits), self.tokens)
+        else:
+            scores = torch.log_softmax(penalize(logits, self.tokens), -1, out=logits)
+        scores = self.constraints.restrict(scores, self.tokens)
+        if self.config.sample:
+            scores, ids = sampled_tokens(scores, self.config, self.keys[self.inputs.cpu().numpy()], length)
+        else:  # twice as many candidates as beams, since each beam may offer one that ends
+            scores, ids = best_tokens(scores, 2 * self.beams if self.branching else 1)
+        return before + scores, ids
+
+    def extend(self, scores: Tensor, ids: Tensor, length: int) -> None:
+        self.tokens = torch.cat([self.tokens, ids], dim=2)
+        self.scores = self.finish(self.tokens, scores[..., 0], length)
+
+    def branch(self, scores: Tensor, ids: Tensor, length: int) -> None:
+        scores, chosen = scores.flatten(1).topk(min(2 * self.beams, ids[0].numel()))
+        parents, ids = chosen // ids.shape[-1], ids.flatten(1).gather(1, chosen)
+        tokens = torch.cat([self.tokens.take_along_dim(parents[..., None], dim=1), ids[..., None]], dim=2)
+        self.scores, going_on = self.finish(tokens, scores, length).topk(self.beams)
+        self.tokens = tokens.take_along_dim(going_on[..., None], dim=1)
+        self.cache.branch(parents.gather(1, going_on))
+
+        penalty, early = self.config.length_penalty, self.config.early_stopping
+        horizon = self.constraints.longest - 1 if early == "never" and penalty > 0 else length
+        worst = self.pool[:, -1]
+        settled = (
+            worst.isfinite() if early is True else worst.isfinite() & worst.ge(self.scores[:, 0] / horizon**penalty)
+        )
+        self.scores.masked_fill_(settled[:, None], -torch.inf)
+
+    def finish(self, tokens: Tensor, scores: Tensor, length: int) -> Tensor:
+        """Collects the candidates that end and rank among the first `beams`. Returns the scores of those that go on."""
+        closed, at_limit = tokens[..., -1] == self.end, self.constraints.longest.eq(length + 1)[:, None]
+        ends = closed | at_limit
+        final = scores.masked_fill(~ends, -torch.inf)[:, : self.beams] / length**self.config.length_penalty
+        rows, ranks = final.isfinite().nonzero(as_tuple=True)
+        if len(rows):
+            self.pool = torch.cat([self.pool, final], dim=1).topk(self.beams).values
+            cut = at_limit & (~closed | self.config.force_eos)
+            found = (part[rows, ranks].tolist() for part in (tokens[..., 1:], final, cut))
+            for index, *hypothesis in zip(self.inputs[rows].tolist(), *found, strict=True):
+                self.finished[index].append(Hypothesis(*hypothesis))
+        return scores.masked_fill(ends, -torch.inf)
+
+    def keep(self, rows: Tensor) -> None:
+        self.cache.keep(rows)
+        self.constraints.keep(rows)
+        self.inputs, self.tokens = self.inputs[rows], self.tokens[rows]
+        self.scores, self.pool = self.scores[rows], self.pool[rows]

@@ -1,0 +1,173 @@
+"""A saved model: a stock transformers folder, with nmt.json beside the weights if nmt wrote it."""
+
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from nmt.config.schema import SearchConfig
+from nmt.errors import ModelError
+from nmt.models.config import Shape
+from nmt.models.hub import CONFIG, require_bart_family
+from nmt.models.transformer import ACTIVATIONS, Dropouts
+from nmt.models.weights import Weights, save_weights
+from nmt.runtime.files import read_json, read_versioned, write_json
+from nmt.tokenizer.foreign import load_foreign_tokenizer
+from nmt.tokenizer.languages import UNNAMED, Direction
+from nmt.tokenizer.storage import MANIFEST, load_tokenizer, save_tokenizer
+from nmt.tokenizer.template import as_tuned_in_yanmtt
+from nmt.tokenizer.wrapper import Tokenizer
+
+GENERATION = "generation_config.json"
+
+# Our names, and those of transformers' configs.
+_SHAPE_KEYS = {
+    "architecture": "model_type",
+    "vocab_size": "vocab_size",
+    "d_model": "d_model",
+    "heads": "encoder_attention_heads",
+    "ffn_dim": "encoder_ffn_dim",
+    "encoder_layers": "encoder_layers",
+    "decoder_layers": "decoder_layers",
+    "positions": "max_position_embeddings",
+    "scale_embedding": "scale_embedding",
+    "activation": "activation_function",
+}
+_MIRRORED = {"decoder_attention_heads": "heads", "decoder_ffn_dim": "ffn_dim"}
+_YANMTT_SWITCHES = [
+    *("no_scale_attention_embedding", "postnorm_encoder", "postnorm_decoder", "alibi_encoding", "rope_encoding"),
+    *("unidirectional_encoder", "multi_source"),
+]
+_MAX_PADDING_ROWS = 1024
+SEARCH_KEYS = {
+    "beam": "num_beams",
+    "max_length": "max_length",
+    "min_length": "min_length",
+    "length_penalty": "length_penalty",
+    "repetition_penalty": "repetition_penalty",
+    "no_repeat_ngram": "no_repeat_ngram_size",
+    "no_source_ngram": "encoder_no_repeat_ngram_size",
+    "early_stopping": "early_stopping",
+}
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    """All that a model folder holds but the weights."""
+
+    shape: Shape
+    tokenizer: Tokenizer
+    directions: list[Direction]  # as trained here; plain transformers gets the first
+    max_length: int
+    search: SearchConfig
+    rates: Dropouts = Dropouts(0.1)  # noqa: RUF009
+    imported: bool = False  # it descends from a model pretrained elsewhere, which calls for gentler training
+
+    @property
+    def first_languages(self) -> tuple[str, str]:
+        if self.directions:
+            return self.directions[0].source, self.directions[0].target
+        english = self.tokenizer.language("en")
+        language = english if english in self.tokenizer.languages else [*self.tokenizer.languages, UNNAMED][0]
+        return language, language
+
+
+def read_info(folder: Path) -> ModelInfo:
+    require_bart_family(folder)
+    config = read_json(folder / CONFIG)
+    try:
+        shape = read_shape(config, folder)
+        rates = Dropouts(**{name: config[name] for name in vars(Dropouts()) if name in config})
+        if not (folder / MANIFEST).is_file():
+            tokenizer = _foreign_tokenizer(folder, config, shape)
+            generation = read_json(folder / GENERATION) if (folder / GENERATION).exists() else config
+            return ModelInfo(shape, tokenizer, [], shape.positions, _search(generation, shape, tokenizer), rates, True)
+        tokenizer, manifest = load_tokenizer(folder), read_versioned(folder / MANIFEST)
+        directions = [Direction(**direction) for direction in manifest["directions"]]
+        search = _search(read_json(folder / GENERATION), shape, tokenizer)
+        info = ModelInfo(shape, tokenizer, directions, manifest["max_length"], search, rates, manifest["imported"])
+    except KeyError as error:
+        raise ModelError(f"The files in {folder} lack the entry {error}. Restore the model's own files.") from None
+    if shape.vocab_size != len(tokenizer):
+        raise ModelError(f"{folder} has {shape.vocab_size:,} embeddings but a tokenizer of {len(tokenizer):,} ids.")
+    return info
+
+
+def _foreign_tokenizer(folder: Path, config: dict[str, Any], shape: Shape) -> Tokenizer:
+    tokenizer = load_foreign_tokenizer(folder, shape.architecture)
+    # Some summarizers have no row for a last `<mask>`, and some tables are padded to a round size.
+    needed = len(tokenizer) - (tokenizer.mask == len(tokenizer) - 1)
+    if not needed <= shape.vocab_size <= needed + _MAX_PADDING_ROWS:
+        raise ModelError(
+            f"{folder} has {shape.vocab_size:,} embeddings but a tokenizer of {len(tokenizer):,} ids, so they do not "
+            "belong together. Restore the model's own tokenizer, and add languages with `nmt adapt`."
+        )
+    saved_by_yanmtt = "no_scale_attention_embedding" in config
+    return replace(tokenizer, family=as_tuned_in_yanmtt(tokenizer.family)) if saved_by_yanmtt else tokenizer
+
+
+def read_shape(config: dict[str, Any], folder: Path) -> Shape:
+    config = {"scale_embedding": False, "activation_function": "gelu", **config}
+    shape = Shape(**{ours: config[theirs] for ours, theirs in _SHAPE_KEYS.items()})
+    unusual = [key for key, name in _MIRRORED.items() if config[key] != getattr(shape, name)]
+    unusual += ["activation_function"] * (shape.activation not in ACTIVATIONS)
+    unusual += ["tie_word_embeddings"] * (not config.get("tie_word_embeddings", True))
+    unusual += [key for key in _YANMTT_SWITCHES if config.get(key) in (True, [True])]
+    if unusual:
+        raise ModelError(
+            f"{folder} has {unusual[0]}: {config[unusual[0]]}. nmt needs stock layers, tied embeddings, one of the "
+            f"activations {', '.join(ACTIVATIONS)}, and the same heads and feed-forward width in encoder and decoder."
+        )
+    return shape
+
+
+def _search(generation: dict[str, Any], shape: Shape, tokenizer: Tokenizer) -> SearchConfig:
+    """What is unstated has transformers' default, except that outputs are not cut off after 20 tokens."""
+    stated = {ours: generation[theirs] for ours, theirs in SEARCH_KEYS.items() if generation.get(theirs) is not None}
+    if generation.get("max_new_tokens"):
+        stated["max_length"] = generation["max_new_tokens"] + 1
+    stated = {"beam": 1, "max_length": shape.positions, **stated}
+    return SearchConfig(
+        **stated,
+        force_bos=bool(tokenizer.family.tag) or generation.get("forced_bos_token_id") is not None,
+        force_eos=generation.get("forced_eos_token_id") is not None,
+    )
+
+
+def save_model(folder: Path, weights: Weights, info: ModelInfo) -> None:
+    generation = generation_config(info)
+    ids = {name: value for name, value in generation.items() if name.endswith("token_id") and "forced" not in name}
+    write_json(folder / CONFIG, stock_config(info.shape) | asdict(info.rates) | ids)
+    write_json(folder / GENERATION, generation)
+    ours = {"directions": list(map(asdict, info.directions)), "max_length": info.max_length, "imported": info.imported}
+    save_tokenizer(info.tokenizer, folder, *info.first_languages, info.max_length, ours)
+    save_weights(weights, folder)
+
+
+def generation_config(info: ModelInfo) -> dict[str, Any]:
+    search, controls = info.search, info.tokenizer.controls
+    start, *forced = info.tokenizer.layout(*info.first_languages).before_target.tolist()
+    generation = {theirs: getattr(search, ours) for ours, theirs in SEARCH_KEYS.items()}
+    if search.beam == 1:  # transformers objects to settings that greedy search has no use for
+        del generation["early_stopping"], generation["length_penalty"]
+    return {
+        **generation,
+        "bos_token_id": controls["<s>"],
+        "eos_token_id": controls["</s>"],
+        "pad_token_id": controls["<pad>"],
+        "decoder_start_token_id": start,
+        **({"forced_bos_token_id": forced[0]} if forced and search.force_bos else {}),
+        **({"forced_eos_token_id": controls["</s>"]} if search.force_eos else {}),
+    }
+
+
+def stock_config(shape: Shape) -> dict[str, Any]:
+    return {
+        "architectures": ["MBartForConditionalGeneration" if shape.pre_norm else "BartForConditionalGeneration"],
+        **{theirs: getattr(shape, ours) for ours, theirs in _SHAPE_KEYS.items()},
+        **{theirs: getattr(shape, ours) for theirs, ours in _MIRRORED.items()},
+        "is_encoder_decoder": True,
+        "tie_word_embeddings": True,
+        "forced_eos_token_id": None,
+        "normalize_before": shape.pre_norm,  # CTranslate2's converter needs it
+        "dtype": "float32",
+    }

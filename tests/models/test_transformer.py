@@ -1,0 +1,154 @@
+import numpy as np
+import pytest
+import torch
+from torch.nn.functional import cross_entropy, kl_div
+from torch.nn.utils.rnn import pad_sequence
+from transformers import AutoConfig, AutoModelForSeq2SeqLM
+
+from nmt.models import attention, loss
+from nmt.models.batch import Batch
+from nmt.models.config import Shape
+from nmt.models.dropout import draw, dropout
+from nmt.models.factory import create_model, load_weights, with_vocab_size
+from nmt.models.folder import stock_config
+from nmt.models.transformer import Dropouts
+from nmt.ragged import Ragged
+
+SIZES = {"vocab_size": 50, "d_model": 16, "heads": 4, "ffn_dim": 24, "encoder_layers": 2, "decoder_layers": 3}
+# One example; equal lengths, so no padding; and a mix that needs several groups and both attention kernels.
+LENGTHS = {"one": [(5, 3)], "equal": [(4, 4)] * 3, "mixed": [(150, 9), (7, 140), (1, 1), *[(3, 6), (8, 2)] * 17]}
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+
+
+def twins(folder, **options):
+    """transformers' model with random values in every tensor, and ours, loaded from its file."""
+    torch.manual_seed(0)
+    shape = Shape(**SIZES, **options)
+    theirs = AutoModelForSeq2SeqLM.from_config(AutoConfig.for_model(**stock_config(shape), dropout=0.0))
+    for tensor in theirs.state_dict().values():
+        tensor.add_(0.2 * torch.randn_like(tensor))
+    theirs.save_pretrained(folder)
+    return create_model(shape, weights=load_weights(folder, shape)), theirs
+
+
+def random_sides(lengths):
+    draw = np.random.default_rng(0).integers
+    return [[draw(2, 50, pair[side]).tolist() for pair in lengths] for side in (0, 1, 1)]
+
+
+def batch_of(sides, device="cpu", twice=False):
+    return Batch.build(*map(Ragged.from_lists, sides), torch.device(device), twice)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("lengths", LENGTHS)
+@pytest.mark.parametrize(
+    "options", [{}, {"scale_embedding": True, "activation": "relu"}, {"architecture": "bart"}], ids=str
+)
+def test_logits_loss_and_gradients_equal_those_of_transformers(tmp_path, monkeypatch, options, lengths, device):
+    monkeypatch.setattr(loss, "TILE_LOGITS", {device: 1})  # the mixed batch then takes several blocks and tiles
+    monkeypatch.setattr(loss, "block_rows", lambda *sizes: 90)
+    monkeypatch.setattr(attention, "PLAIN_PRODUCTS_UP_TO", 100)
+    ours, theirs = twins(tmp_path, **options)
+    sides = random_sides(LENGTHS[lengths])
+    source, target, labels = (pad_sequence([torch.tensor(ids) for ids in side], True, 1) for side in sides)
+    logits = theirs(input_ids=source, attention_mask=source != 1, decoder_input_ids=target).logits[labels != 1]
+    expected = cross_entropy(logits, labels[labels != 1], label_smoothing=0.1)
+    expected.backward()
+
+    batch = batch_of(sides, device)
+    actual = ours.to(device)(batch, loss.Objective(0.1), 1 / len(logits))
+    actual.backward()
+
+    close = {"atol": 1e-4, "rtol": 1e-4, "check_device": False}
+    torch.testing.assert_close(ours.logits(ours.hidden_states(batch))[: len(logits)], logits, **close)
+    torch.testing.assert_close(actual / len(logits), expected, **close)
+    gradients = {name: parameter.grad for name, parameter in theirs.model.named_parameters()}
+    torch.testing.assert_close(
+        {name: parameter.grad for name, parameter in ours.named_parameters()}, gradients, **close
+    )
+
+
+def test_r_drop_has_the_gradient_of_its_papers_loss(monkeypatch):
+    monkeypatch.setattr(loss, "TILE_LOGITS", {"cpu": 1})
+    monkeypatch.setattr(loss, "block_rows", lambda *sizes: 90)
+    sides = random_sides(LENGTHS["mixed"])
+    model, batch, count = (
+        create_model(Shape(**SIZES), Dropouts(0.3)),
+        batch_of(sides, twice=True),
+        sum(map(len, sides[2])),
+    )
+
+    torch.manual_seed(0)
+    both = model.logits(model.hidden_states(batch))[: 2 * count].log_softmax(-1)
+    first, second = both.chunk(2)
+    divergences = [kl_div(*order, reduction="sum", log_target=True) for order in ((first, second), (second, first))]
+    plain = cross_entropy(both, batch.labels[: 2 * count], reduction="sum", label_smoothing=0.1)
+    expected = torch.autograd.grad((plain + 3 * sum(divergences) / 2) / count, [*model.parameters()])
+
+    torch.manual_seed(0)
+    actual = model(batch, loss.Objective(0.1, 3), 1 / count)
+    assert min(divergences) > 0.01 * count
+    torch.testing.assert_close(actual, plain)
+    torch.testing.assert_close(torch.autograd.grad(actual, [*model.parameters()]), expected, atol=1e-4, rtol=1e-4)
+
+
+def test_no_example_sees_another(tmp_path):
+    ours, _ = twins(tmp_path)
+    sides = random_sides(LENGTHS["mixed"])
+    batch = batch_of(sides)
+    alone = [ours.hidden_states(batch_of([[ids] for ids in one]))[: len(one[1])] for one in zip(*sides, strict=True)]
+    assert len(batch.cross.biases) > 1
+    torch.testing.assert_close(
+        ours.hidden_states(batch)[: sum(map(len, alone))], torch.cat(alone), atol=1e-4, rtol=1e-4
+    )
+
+
+def test_recomputing_activations_gives_the_same_gradients_under_dropout():
+    gradients = []
+    for recompute in (False, True):
+        torch.manual_seed(0)
+        model = create_model(Shape(**SIZES), Dropouts(0.3, 0.2, 0.1))
+        model.encoder.recompute = model.decoder.recompute = recompute
+        model(batch_of(random_sides(LENGTHS["mixed"]))).backward()
+        gradients.append([parameter.grad for parameter in model.parameters()])
+    torch.testing.assert_close(*gradients)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_dropout_drops_its_share_afresh_and_keeps_the_mean(dtype):
+    torch.manual_seed(0)
+    ones = torch.ones(999, 101, dtype=dtype)
+    dropped = dropout(ones, 0.3, draw(ones, 0.3))
+    assert (dropped == 0).float().mean() == pytest.approx(0.3, abs=0.005)
+    assert dropped.float().mean() == pytest.approx(1, abs=0.01)
+    assert not dropped.equal(dropout(ones, 0.3, draw(ones, 0.3)))
+
+
+@pytest.mark.parametrize("kind", vars(Dropouts()))
+def test_each_dropout_acts_in_training_alone(kind):
+    model, batch = create_model(Shape(**SIZES), Dropouts(**{kind: 0.3})), batch_of(random_sides(LENGTHS["one"]))
+    assert model(batch) != model(batch)
+    assert model.eval()(batch) == model(batch)
+
+
+@pytest.mark.parametrize("architecture", ["bart", "mbart"])
+def test_the_parameter_count_is_known_before_allocating(tmp_path, architecture):
+    ours, theirs = twins(tmp_path, architecture=architecture)
+    assert ours.shape.parameters == theirs.num_parameters()
+
+
+def test_a_grown_vocabulary_keeps_the_old_logits(tmp_path):
+    model, _ = twins(tmp_path)
+    batch = batch_of(random_sides(LENGTHS["one"]))
+    before = model.logits(model.hidden_states(batch))
+    model = create_model(Shape(**SIZES | {"vocab_size": 52}), weights=with_vocab_size(model.state_dict(), 52))
+    torch.testing.assert_close(model.logits(model.hidden_states(batch))[:, :-2], before)
+
+
+def test_in_a_new_model_like_attends_to_like_and_the_source_is_passed_on():
+    torch.manual_seed(0)
+    block, x = create_model(Shape(**SIZES | {"d_model": 128})).decoder.layers[0].encoder_attn, torch.randn(20, 128)
+    queries, keys, values = (part.view(20, 4, -1).transpose(0, 1) for part in block.project(x, "qkv").chunk(3, dim=1))
+    mixed = attention.attend(queries[None], keys[None], values[None], torch.zeros(()))[0].transpose(0, 1).flatten(1)
+    assert torch.cosine_similarity(block.out_proj(mixed), x).min() > 0.7

@@ -63,7 +63,7 @@ def timings(model, sources, targets, tokenizer_text, folder, device):
     yield "resume, one update, save", run(*train, "train.steps=2").seconds, ""
     yield "plot", run(*NMT, "plot", folder / "run", "--output", folder / "plot.png").seconds, ""
     plan = make_plan(load_config(config, {"data": {"dev": [corpus]}}), "finetune", torch.device(device), None)
-    transformer = create_model(plan.saved_shape, weights=load_weights(plan.weights, plan.saved_shape)).to(device)
+    transformer = create_model(plan.saved_config, weights=load_weights(plan.weights, plan.saved_config)).to(device)
     yield "validation", "", seconds_of(lambda: Validator(plan, Cluster(device))(transformer, 4096))[0]
 
 

@@ -75,7 +75,7 @@ def stream(name, corpora, tokens, scratch):
     }
     config = load_config(settings, overrides=[*TINY, f"train.batch_tokens={tokens}"])
     plan = make_plan(config, "pretrain", torch.device("cpu"), None)
-    learner = Learner(create_model(plan.info.shape), plan.config.train, Cluster("cpu"))
+    learner = Learner(create_model(plan.info.config), plan.config.train, Cluster("cpu"))
     feed = updates(plan, Schedule(plan.config.train, 1), learner, Cluster("cpu"), tokens)
     next(feed)
     started = time.process_time()

@@ -49,7 +49,7 @@ def theirs(files, folder, arguments, like):
         random.Random(len(batches)).shuffle(examples)
         batches += map(stock.padded, stock.sorted_batches(examples, BATCH_TOKENS, len(batches)))
     job = {
-        "model": stock_config(info.shape) | {"dropout": 0.0, "init_std": INIT_STD},
+        "model": stock_config(info.config) | {"dropout": 0.0, "init_std": INIT_STD},
         "device": arguments.device,
         "precision": choose_precision("auto", torch.device(arguments.device)),
         "lr": RATE,

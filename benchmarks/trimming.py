@@ -25,7 +25,7 @@ def main():
             row = figures(*ours(folder), job)
             model = nmt.load(folder / "run", device=arguments.device)
             seconds, _ = seconds_of(lambda model=model: model.generate(lines, min_length=20, max_length=20))
-            sizes = {"ids": model.info.shape.vocab_size, "parameters": model.info.shape.parameters}
+            sizes = {"ids": model.info.config.vocab_size, "parameters": model.info.config.parameters}
             rows.append({"model": name, **sizes, **row, "decoding, lines/s": len(lines) / seconds})
             trimmed = nmt.adapt(folder / "run", folder / f"after-{name}", trim=True, texts=texts)
             config = load_config(folder / "config.yaml", {"model": {"init": trimmed}, "tokenizer": {"path": None}})

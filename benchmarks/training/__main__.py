@@ -15,7 +15,7 @@ import torch
 
 from benchmarks.common import NMT, options, report, run
 from benchmarks.training.workloads import WORKLOADS, prepare
-from nmt.runtime.devices import DTYPES, matrix_rate
+from nmt.runtime.devices import DTYPES, matmul_flops
 
 RIVALS = ["allocator", "compiled", "trainer", "eole"]
 
@@ -86,7 +86,7 @@ def main():
         with tempfile.TemporaryDirectory() as folder:
             job = prepare(WORKLOADS[name], arguments.corpora.resolve(), arguments.device, Path(folder))
             size = 8192 if arguments.device == "cuda" else 2048
-            rate = matrix_rate(torch.device(arguments.device), DTYPES[job["precision"]], size)
+            rate = matmul_flops(torch.device(arguments.device), DTYPES[job["precision"]], size)
             results = contest(Path(folder), job, arguments.rivals, arguments)
         for contestant, row in results.items():
             gain, share = results["nmt"]["tokens/s"] / row["tokens/s"], row["tokens/s"] * job["flop_per_token"] / rate

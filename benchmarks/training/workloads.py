@@ -73,8 +73,8 @@ def prepare(workload, corpora, device, folder):
     job = train | {
         "device": device,
         "precision": plan.config.train.precision,
-        "model": stock_config(plan.info.shape) | {"dropout": DROPOUT},
-        "flop_per_token": plan.info.shape.training_flop(len(examples.source.ids) / len(examples.labels.ids), 1),
+        "model": stock_config(plan.info.config) | {"dropout": DROPOUT},
+        "flop_per_token": plan.info.config.training_flop(len(examples.source.ids) / len(examples.labels.ids), 1),
         "longer_side": float(
             np.maximum(examples.source.lengths, examples.labels.lengths).sum() / len(examples.labels.ids)
         ),

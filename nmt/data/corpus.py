@@ -60,7 +60,7 @@ class Corpus:
         )
         self._require_alignment()
 
-        self._word_starts, self._target_specials = tokenizer.word_starts, tokenizer.family.target_specials
+        self._word_starts, self._target_specials = tokenizer.word_starts, tokenizer.template.target_specials
         self._splits = is_monolingual(config) and config.task == "denoise"
         self._cuts_source, self._cuts_target = dev or config.task == "summarize", dev
         self._source_room, self._target_room = max_length - SOURCE_SPECIALS, max_length - self._target_specials

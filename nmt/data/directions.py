@@ -44,7 +44,7 @@ def resolve_corpora(data: DataConfig, model_languages: Sequence[str], tokenizer:
     trained = directions_of(train)
     for direction in trained:
         rivals = [d for d in trained if d.source == direction.source and d != direction and d.task != "denoise"]
-        if tokenizer and not tokenizer.family.tag and rivals and direction.task != "denoise":
+        if tokenizer and not tokenizer.template.tag and rivals and direction.task != "denoise":
             raise ConfigError(
                 f"BART has no language tags, so it could not tell {direction} from {rivals[0]}. "
                 "Train a model for each, or start from an mBART."

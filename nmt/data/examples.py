@@ -11,7 +11,7 @@ from nmt.data.corpus import SOURCE_LENGTH, SOURCE_START, TARGET_LENGTH, TARGET_S
 from nmt.data.sampler import Draw
 from nmt.data.transforms.noise import Noise
 from nmt.ragged import Ints, Ragged
-from nmt.runtime.randomness import derive
+from nmt.runtime.randomness import fold_in
 from nmt.tokenizer.template import SOURCE_SPECIALS, Layout
 from nmt.tokenizer.wrapper import Tokenizer
 
@@ -29,7 +29,7 @@ class Examples:
     def take(self, indices: Ints) -> "Examples":
         return Examples(self.source.take(indices), self.target.take(indices), self.labels.take(indices))
 
-    def passes(self, tokens: int) -> Iterator["Examples"]:
+    def micro_batches(self, tokens: int) -> Iterator["Examples"]:
         """Parts of about equal size, with at most `tokens` on either side. Each holds similar lengths."""
         sides = np.stack([self.source.lengths, self.target.lengths])
         total = sides.sum(axis=1).max()
@@ -72,8 +72,8 @@ class ExampleMaker:
         ]
         return Examples.framed(Ragged.concatenate(sources), Ragged.concatenate(targets), self._layouts[draw.corpus])
 
-    def passes(self, draw: Draw, tokens: int) -> list[Examples]:
-        return list(self(draw).passes(tokens)) if len(draw) else []
+    def micro_batches(self, draw: Draw, tokens: int) -> list[Examples]:
+        return list(self(draw).micro_batches(tokens)) if len(draw) else []
 
     def _by_corpus(self, draw: Draw) -> Iterator[tuple[Corpus, Ints]]:
         edges = np.flatnonzero(np.diff(draw.corpus, prepend=-1, append=-1))
@@ -88,5 +88,5 @@ class ExampleMaker:
             if corpus.config.documents:
                 line_starts.append(tokens + corpus.source.line_starts(starts, lengths))
             tokens += lengths.sum()
-        keys = derive(derive(self._seed, 2 * draw.corpus + 2), draw.visit)
+        keys = fold_in(fold_in(self._seed, 2 * draw.corpus + 2), draw.visit)
         return self._noise(Ragged.concatenate(texts), keys, np.concatenate(line_starts))

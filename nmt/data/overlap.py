@@ -12,7 +12,7 @@ from nmt.data.corpus import Corpus
 from nmt.data.store import TokenStore
 from nmt.ragged import Ints
 from nmt.runtime.files import read_versioned, write_versioned
-from nmt.runtime.randomness import Keys, derive
+from nmt.runtime.randomness import Keys, fold_in
 
 _SCAN_LINES = 2**15
 
@@ -50,7 +50,7 @@ def _scan(store: TokenStore) -> Iterator[tuple[Ints, NDArray[Any], Ints, Ints, K
         starts, lengths = store.spans(first, _SCAN_LINES)
         ids, lines = store.read(starts[0], lengths.sum()), np.flatnonzero(lengths)
         starts, lengths = starts[lines] - starts[0], lengths[lines]
-        prints = derive(0, lengths)
+        prints = fold_in(0, lengths)
         for fifth in range(1, 5):
-            prints = derive(prints, ids[starts + lengths * fifth // 5])
+            prints = fold_in(prints, ids[starts + lengths * fifth // 5])
         yield first + 1 + lines, ids, starts, starts + lengths, prints

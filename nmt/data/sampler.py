@@ -7,7 +7,7 @@ import numpy as np
 
 from nmt.data.corpus import TARGET_LENGTH
 from nmt.ragged import Ints
-from nmt.runtime.randomness import derive, permute
+from nmt.runtime.randomness import fold_in, permute
 
 # Examples planned at once; any number gives the same order. It starts low, as each may be a read from a cold disk.
 _FIRST_LOOK, _LOOK_AHEAD = 2**9, 2**15
@@ -91,4 +91,4 @@ class Sampler:
     def _look_up(self, corpus: int, visits: Ints) -> Ints:
         table = self._tables[corpus]
         epoch, index = np.divmod(visits, len(table))
-        return table[permute(index, len(table), derive(derive(self._seed, 2 * corpus + 1), epoch))]
+        return table[permute(index, len(table), fold_in(fold_in(self._seed, 2 * corpus + 1), epoch))]

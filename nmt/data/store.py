@@ -94,7 +94,7 @@ def write_store(folder: Path, shards: Sequence[Shard], tokenizer: Tokenizer, spa
                 offsets.write((summary.tokens + np.cumsum(encoded.lengths)).tobytes())
                 if not tokenizer.lossless:
                     numbers = sum(summary.shards) + 1 + np.arange(len(lines))
-                    unknown = np.repeat(numbers, encoded.lengths)[encoded.ids == tokenizer.controls["<unk>"]]
+                    unknown = np.repeat(numbers, encoded.lengths)[encoded.ids == tokenizer.special_tokens["<unk>"]]
                     altered = [a != b for a, b in zip(lines, tokenizer.decode(encoded), strict=True)]
                     summary.note(UNKNOWN, np.unique(unknown))
                     summary.note(ALTERED, numbers[altered])

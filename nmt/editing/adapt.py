@@ -52,7 +52,7 @@ def adapt(
         saved = vocabulary.add_subwords(saved, texts, add_subwords) if add_subwords > 0 else saved
         saved = vocabulary.trim(saved, texts) if trim else saved
         saved.save(folder)
-    old, new = before.info.shape, saved.info.shape
+    old, new = before.info.config, saved.info.config
     log.info(
         f"Saved {output}: {new.vocab_size:,} ids and {new.parameters:,} parameters, "
         f"from {old.vocab_size:,} and {old.parameters:,}."
@@ -61,7 +61,7 @@ def adapt(
 
 
 def _keep_layers(model: Saved, stack: str, layers: Sequence[int]) -> Saved:
-    depth = getattr(model.info.shape, f"{stack}_layers")
+    depth = getattr(model.info.config, f"{stack}_layers")
     if wrong := [layer for layer in layers if not 0 <= layer < depth]:
         raise ConfigError(f"The {stack} has no layer {wrong[0]}: its layers are 0 to {depth - 1}.")
     if not layers:
@@ -72,17 +72,17 @@ def _keep_layers(model: Saved, stack: str, layers: Sequence[int]) -> Saved:
             if part := re.fullmatch(rf"{stack}\.layers\.{old}\.(.*)", name):
                 weights[f"{stack}.layers.{new}.{part[1]}"] = tensor.clone()
     sizes: dict[str, Any] = {f"{stack}_layers": len(layers)}
-    return Saved(replace(model.info, shape=replace(model.info.shape, **sizes)), weights)
+    return Saved(replace(model.info, config=replace(model.info.config, **sizes)), weights)
 
 
 def _lengthen(model: Saved, positions: int) -> Saved:
     """New positions repeat the old ones, which keeps neighbours looking like neighbours."""
-    info, old = model.info, model.info.shape.positions
+    info, old = model.info, model.info.config.positions
     if not old < positions <= MAX_POSITIONS:
         raise ConfigError(f"The model has {old:,} positions. Ask for more, up to {MAX_POSITIONS:,}.")
     rows = torch.cat([torch.arange(POSITION_OFFSET), torch.arange(positions) % old + POSITION_OFFSET])
     tables = {name: tensor[rows] for name, tensor in model.weights.items() if "embed_positions" in name}
     limit = positions if info.max_length == old else info.max_length
     return Saved(
-        replace(info, shape=replace(info.shape, positions=positions), max_length=limit), model.weights | tables
+        replace(info, config=replace(info.config, positions=positions), max_length=limit), model.weights | tables
     )

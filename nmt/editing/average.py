@@ -43,7 +43,7 @@ def _checkpoints(runs: Sequence[str | Path], last: int | None) -> list[Path]:
 
 def _require_alike(one: Saved, other: Saved, names: str) -> None:
     ours, theirs = (
-        vars(info.shape) | {"tokenizer": info.tokenizer.pieces, "token layout": info.tokenizer.family}
+        vars(info.config) | {"tokenizer": info.tokenizer.pieces, "token layout": info.tokenizer.template}
         for info in (one.info, other.info)
     )
     if different := [key for key in ours if ours[key] != theirs[key]]:

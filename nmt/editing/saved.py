@@ -6,23 +6,23 @@ from pathlib import Path
 from nmt.models.factory import load_weights, with_vocab_size
 from nmt.models.folder import ModelInfo, read_info, save_model
 from nmt.models.hub import find_model
-from nmt.models.weights import Weights
+from nmt.models.weights import StateDict
 from nmt.tokenizer.wrapper import Tokenizer
 
 
 @dataclass(frozen=True)
 class Saved:
     info: ModelInfo
-    weights: Weights
+    weights: StateDict
 
     @classmethod
     def load(cls, name: str | Path) -> "Saved":
         info = read_info(folder := find_model(name))
-        return cls(info, load_weights(folder, info.shape)).with_tokenizer(info.tokenizer)
+        return cls(info, load_weights(folder, info.config)).with_tokenizer(info.tokenizer)
 
     def with_tokenizer(self, tokenizer: Tokenizer) -> "Saved":
         """The embedding table follows the tokenizer's size, by gaining or losing last rows."""
-        info = replace(self.info, tokenizer=tokenizer, shape=replace(self.info.shape, vocab_size=len(tokenizer)))
+        info = replace(self.info, tokenizer=tokenizer, config=replace(self.info.config, vocab_size=len(tokenizer)))
         return Saved(info, with_vocab_size(self.weights, len(tokenizer)))
 
     def save(self, folder: Path) -> None:

@@ -25,7 +25,7 @@ _ROUNDS = 8  # of counting pairs; each can double a subword's length
 def add_languages(model: Saved, languages: Mapping[str, str | None]) -> Saved:
     """Each new tag starts as a copy of its related language's, if it names one."""
     old = model.info.tokenizer
-    if not old.family.tag:
+    if not old.template.tag:
         raise ConfigError("BART has no language tags, and needs none. Fine-tune it as it is, or start from an mBART.")
     related = {old.language(checked_language(code)): like for code, like in languages.items()}
     if known := [code for code in related if code in old.languages]:
@@ -54,7 +54,7 @@ def add_subwords(model: Saved, texts: Sequence[Name], count: int) -> Saved:
     spellings = {
         i: [token.id for token in old.backend.model.tokenize(table.pieces[i])] for i in range(len(old), len(tokenizer))
     }
-    return _grown(model, tokenizer, {i: ids for i, ids in spellings.items() if ids and not old.is_control[ids].any()})
+    return _grown(model, tokenizer, {i: ids for i, ids in spellings.items() if ids and not old.is_special[ids].any()})
 
 
 def _unknown_characters(tokenizer: Tokenizer, sample: Sequence[str]) -> list[Sequence[str]]:

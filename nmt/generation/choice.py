@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from nmt.config.schema import SearchConfig
-from nmt.runtime.randomness import Keys, derive, uniform
+from nmt.runtime.randomness import Keys, fold_in, uniform
 
 
 def best_tokens(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
@@ -30,7 +30,7 @@ def sampled_tokens(scores: Tensor, config: SearchConfig, keys: Keys, length: int
     if config.top_p < 1:
         probabilities *= probabilities.cumsum(-1) - probabilities < config.top_p
     cumulative = probabilities.cumsum(-1)
-    draws = uniform(derive(derive(keys, length)[:, None], np.arange(scores.shape[1])))
+    draws = uniform(fold_in(fold_in(keys, length)[:, None], np.arange(scores.shape[1])))
     points = (1 - torch.from_numpy(draws[..., None])).to(cumulative) * cumulative[..., -1:]
     chosen = torch.searchsorted(cumulative, points).clamp(max=cumulative.shape[-1] - 1)
     chosen = chosen if ids is None else ids.gather(-1, chosen)

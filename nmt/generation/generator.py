@@ -16,7 +16,7 @@ from nmt.models.folder import ModelInfo
 from nmt.models.transformer import Transformer
 from nmt.ragged import Ragged, starts_of
 from nmt.runtime.devices import free_memory
-from nmt.runtime.randomness import derive
+from nmt.runtime.randomness import fold_in
 from nmt.tokenizer.languages import Direction
 from nmt.tokenizer.template import SOURCE_SPECIALS
 
@@ -57,7 +57,7 @@ def cut(encoded: Ragged, room: int) -> Ragged:
 
 
 @dataclass(frozen=True)
-class Decoder:
+class SequenceGenerator:
     transformer: Transformer
     info: ModelInfo
     direction: Direction
@@ -88,7 +88,7 @@ class Decoder:
             batch, waiting = waiting[:size], waiting[size:]
             inputs, keys = (
                 layout.encoder_input(sources.take(batch)),
-                derive(derive(self.config.seed, 1), numbers[batch]),
+                fold_in(fold_in(self.config.seed, 1), numbers[batch]),
             )
             results = search(self.transformer, inputs, layout, self.config, keys)
             found.update(zip(numbers[batch].tolist(), results, strict=True))
@@ -96,7 +96,7 @@ class Decoder:
 
     def _fitting(self, length: int) -> int:
         beams, table = self.config.rows, self.transformer.shared.weight
-        each = bytes_per_input(self.info.shape, beams, self.config.max_length, length, table.element_size())
+        each = bytes_per_input(self.info.config, beams, self.config.max_length, length, table.element_size())
         device, budget = table.device.type, _CPU_BYTES if table.is_cpu else free_memory(table.device) // 2
         rows = min(_BATCH_ROWS[device], max(_BATCH_LOGITS[device] // len(table), 256))
         return max(min(budget // each, rows // beams, _BATCH_SOURCE_TOKENS[device] // length), 1)

@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from nmt.models.attention import Attention, attend
-from nmt.models.batch import Stream
-from nmt.models.config import Shape
+from nmt.models.batch import PackedSequence
+from nmt.models.config import TransformerConfig
 from nmt.models.packing import LENGTH_STEP, rounded
 from nmt.models.transformer import Layer, Transformer
 from nmt.ragged import Ragged
@@ -19,23 +19,23 @@ from nmt.ragged import Ragged
 _ROOM_STEPS = 8
 
 
-def bytes_per_input(shape: Shape, beams: int, max_length: int, source_length: int, value_bytes: int) -> int:
+def bytes_per_input(shape: TransformerConfig, beams: int, max_length: int, source_length: int, value_bytes: int) -> int:
     """At worst: the cache, and the logits of one step with their copies."""
     cached = 2 * shape.decoder_layers * shape.d_model * (beams * max_length + source_length)
     return value_bytes * (cached + 3 * shape.ffn_dim * source_length) + 12 * beams * shape.vocab_size
 
 
-class DecoderCache:
+class KVCache:
     def __init__(self, model: Transformer, sources: Ragged, beams: int) -> None:
         self._model, self._beams, self._steps, self._used = model, beams, 0, 0
-        shape, device = model.shape, model.device
-        memory = model.encode(Stream.build(sources, device))
+        shape, device = model.config, model.device
+        memory = model.encode(PackedSequence.build(sources, device))
 
         lengths = torch.from_numpy(sources.lengths).to(device)[:, None]
         position = torch.arange(rounded(int(sources.lengths.max()), LENGTH_STEP), device=device)
         tokens = lengths.cumsum(0) - lengths + torch.minimum(position, lengths - 1)
         self._source_bias = torch.where(position < lengths, 0.0, -torch.inf).to(memory)[:, None, None]
-        self._own_bias = memory.new_empty(len(sources), beams, 0)
+        self._self_attn_mask = memory.new_empty(len(sources), beams, 0)
         self._newest = torch.eye(beams, device=device).log().to(memory)  # each beam sees itself
 
         # Both hold [keys or values, inputs, heads, places, head width].
@@ -54,16 +54,16 @@ class DecoderCache:
 
     def step(self, tokens: Tensor) -> Tensor:
         """Feeds each beam's last token, [inputs, beams], and returns the decoder's output, a row for each."""
-        if self._used + self._beams > self._own_bias.shape[2]:
+        if self._used + self._beams > self._self_attn_mask.shape[2]:
             self._rebuild(torch.arange(len(tokens), device=tokens.device))
         position = torch.tensor([self._steps], device=tokens.device)
-        self._own_bias[:, :, self._used : self._used + self._beams] = self._newest
+        self._self_attn_mask[:, :, self._used : self._used + self._beams] = self._newest
         self._steps, self._used = self._steps + 1, self._used + self._beams
         return self._model.decode(tokens.flatten(), position, self._to_self, self._to_source)
 
-    def branch(self, parents: Tensor) -> None:
+    def reorder(self, parents: Tensor) -> None:
         """Makes each beam the child of the beam that `parents`, [inputs, beams], names."""
-        self._own_bias = self._own_bias.gather(1, parents[..., None].expand_as(self._own_bias))
+        self._self_attn_mask = self._self_attn_mask.gather(1, parents[..., None].expand_as(self._self_attn_mask))
 
     def keep(self, inputs: Tensor) -> None:
         """Forgets all inputs but these."""
@@ -72,13 +72,13 @@ class DecoderCache:
         self._rebuild(inputs)
 
     def _rebuild(self, inputs: Tensor) -> None:
-        bias = self._own_bias[inputs]
+        bias = self._self_attn_mask[inputs]
         alive = (bias == 0).any(1)
         self._used = int(alive.sum(1).max())
         size = rounded(self._used + self._beams * _ROOM_STEPS, LENGTH_STEP)
         places = alive.argsort(dim=1, descending=True, stable=True)[:, : self._used]
         kept = bias.take_along_dim(places[:, None], dim=2)
-        self._own_bias = functional.pad(kept, (0, size - self._used), value=-torch.inf)
+        self._self_attn_mask = functional.pad(kept, (0, size - self._used), value=-torch.inf)
 
         # Free places get a copy of the first, as a mask cannot hide the NaN that fresh memory may hold.
         places = functional.pad(places, (0, size - self._used))
@@ -94,7 +94,7 @@ class DecoderCache:
         parts = block.project(x, "qkv").view(-1, self._beams, 3, block.heads, x.shape[1] // block.heads)
         parts, own = parts.permute(2, 0, 3, 1, 4), self._own[block]
         own[:, :, :, self._used - self._beams : self._used] = parts[1:]
-        return attend(parts[0], own[0], own[1], self._own_bias[:, None]).transpose(1, 2).reshape(x.shape)
+        return attend(parts[0], own[0], own[1], self._self_attn_mask[:, None]).transpose(1, 2).reshape(x.shape)
 
     def _to_source(self, block: Attention, x: Tensor) -> Tensor:
         queries = block.q_proj(x).view(-1, self._beams, block.heads, x.shape[1] // block.heads).transpose(1, 2)

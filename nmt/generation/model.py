@@ -11,11 +11,11 @@ from nmt.config.schema import Device, Precision
 from nmt.data.report import Incidents
 from nmt.errors import ConfigError, DataError, ModelError
 from nmt.generation import probes
-from nmt.generation.generator import WINDOW, Decoder, Output, cut, windows
+from nmt.generation.generator import WINDOW, Output, SequenceGenerator, cut, windows
 from nmt.models.factory import load_weights
 from nmt.models.folder import ModelInfo, read_info
 from nmt.models.hub import find_model
-from nmt.models.inference import frozen_model
+from nmt.models.inference import optimize_for_inference
 from nmt.models.transformer import Transformer
 from nmt.ragged import Ragged
 from nmt.runtime.devices import DTYPES, choose_precision, keep_freed_memory
@@ -40,9 +40,9 @@ def load(name: str | Path, *, device: Device = "auto", precision: Precision = "f
     keep_freed_memory()
     folder = find_model(name)
     info = read_info(folder)
-    weights = load_weights(folder, info.shape, DTYPES[choose_precision(precision, cluster.device)])
+    weights = load_weights(folder, info.config, DTYPES[choose_precision(precision, cluster.device)])
     weights = {name: tensor.to(cluster.device) for name, tensor in weights.items()}
-    return Model(frozen_model(info.shape, weights), info, cluster)
+    return Model(optimize_for_inference(info.config, weights), info, cluster)
 
 
 class Model:
@@ -58,9 +58,9 @@ class Model:
             tokenizer.require_language(language)
         fitting = [d for d in trained if source in (None, d.source) and target in (None, d.target)]
         fitting = [d for d in fitting if d.task != "denoise"] or fitting
-        if len(fitting) == 1 or (fitting and ((source and target) or not tokenizer.family.tag)):
+        if len(fitting) == 1 or (fitting and ((source and target) or not tokenizer.template.tag)):
             return fitting[0]
-        if (source and target) or not tokenizer.family.tag:
+        if (source and target) or not tokenizer.template.tag:
             return Direction(source or UNNAMED, target or UNNAMED, "translate")
         if not trained and len(tokenizer.languages) == 1:
             return Direction(*self.info.first_languages, "translate")
@@ -97,7 +97,7 @@ class Model:
         direction, config, shape = (
             self.direction(source, target),
             self.info.search.with_options(options),
-            self.info.shape,
+            self.info.config,
         )
         if batch_size is not None and batch_size < 1:
             raise ConfigError(f"The batch size must be at least 1, got {batch_size}.")
@@ -107,9 +107,9 @@ class Model:
             raise ConfigError(f"min_length is {config.min_length}, above max_length ({config.max_length}). Raise that.")
         if fill_masks and self.info.tokenizer.mask >= shape.vocab_size:
             raise ModelError("The model has no embedding for <mask>. Fill masks with a pretrained model instead.")
-        if self.info.directions and self.info.tokenizer.family.tag and direction not in self.info.directions:
+        if self.info.directions and self.info.tokenizer.template.tag and direction not in self.info.directions:
             log.warning(f"The model was not trained for {direction.source} -> {direction.target}; expect poor output.")
-        decoder = Decoder(self.transformer, self.info, direction, config, batch_size, fill_masks)
+        decoder = SequenceGenerator(self.transformer, self.info, direction, config, batch_size, fill_masks)
         return self._answers(
             _listed(lines), decoder, " --max-length raises it." * (config.max_length < shape.positions)
         )
@@ -118,7 +118,7 @@ class Model:
         self, pairs: Iterable[tuple[str, str]], source: str | None = None, target: str | None = None
     ) -> Iterator[probes.PairScore]:
         """Yields the log-probability of each pair's second text, given its first."""
-        layout, specials = self._layout(source, target), (SOURCE_SPECIALS, self.info.tokenizer.family.target_specials)
+        layout, specials = self._layout(source, target), (SOURCE_SPECIALS, self.info.tokenizer.template.target_specials)
 
         def scores(window: Mapping[int, tuple[str, str]], incidents: Incidents) -> dict[int, probes.PairScore]:
             if any(isinstance(pair, str) or len(pair) != 2 for pair in window.values()):
@@ -137,7 +137,7 @@ class Model:
             inputs = layout.encoder_input(self._fitted(window, SOURCE_SPECIALS, incidents))
             return dict(zip(window, probes.sentence_vectors(self.transformer, inputs), strict=True))
 
-        return np.array(list(self._answers(_listed(lines), vectors)), np.float32).reshape(-1, self.info.shape.d_model)
+        return np.array(list(self._answers(_listed(lines), vectors)), np.float32).reshape(-1, self.info.config.d_model)
 
     def cross_attention(
         self, text: str, output: str | None = None, source: str | None = None, target: str | None = None
@@ -155,7 +155,7 @@ class Model:
         return self.info.tokenizer.layout(direction.source, direction.target)
 
     def _fitted(self, lines: Mapping[int, str], specials: int, incidents: Incidents) -> Ragged:
-        encoded, room = self.info.tokenizer.encode(list(lines.values())), self.info.shape.positions - specials
+        encoded, room = self.info.tokenizer.encode(list(lines.values())), self.info.config.positions - specials
         incidents.note("cut to the model's positions", np.array(list(lines))[encoded.lengths > room])
         return cut(encoded, room)
 
@@ -167,12 +167,12 @@ class Model:
     ) -> Iterator[Answer]:
         incidents = Incidents()
         for window in self.cluster.from_main(windows(items, WINDOW * self.cluster.size)):
-            yield from divided(window, work, self.cluster, incidents)
+            yield from distributed_map(window, work, self.cluster, incidents)
         for incident in incidents:
             log.warning(f"{incident}.{remedy * ('length limit' in incident)}")
 
 
-def divided(
+def distributed_map(
     items: Mapping[int, Item],
     work: Callable[[Mapping[int, Item], Incidents], Mapping[int, Answer]],
     cluster: Cluster,
@@ -181,7 +181,7 @@ def divided(
     """Each process does a share of the work, and all get all the answers, in order."""
     own, noted = dict(list(items.items())[cluster.rank :: cluster.size]), Incidents()
     answers: dict[int, Answer] = {}
-    with cluster.together():
+    with cluster.sync_errors():
         done = work(own, noted) if own else {}
     for part, theirs in cluster.gather((done, noted)):
         answers.update(part)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from nmt.models.attention import Attention, attention_weights
-from nmt.models.batch import Batch, Stream
+from nmt.models.batch import Batch, PackedSequence
 from nmt.models.transformer import Transformer
 from nmt.ragged import Ints, Ragged, starts_of
 from nmt.tokenizer.template import Layout
@@ -56,7 +56,7 @@ def pair_scores(model: Transformer, sources: Ragged, targets: Ragged, layout: La
 def sentence_vectors(model: Transformer, inputs: Ragged) -> Floats:
     means = []
     for part in map(inputs.take, _passes(inputs.lengths, model.device)):
-        states = model.encode(Stream.build(part, model.device))[: len(part.ids)].float().cpu().numpy()
+        states = model.encode(PackedSequence.build(part, model.device))[: len(part.ids)].float().cpu().numpy()
         means.append(np.add.reduceat(states, starts_of(part.lengths)) / part.lengths[:, None].astype(np.float32))
     return np.concatenate(means)
 

@@ -9,7 +9,7 @@ from nmt.config.schema import SearchConfig
 from nmt.errors import ModelError
 from nmt.generation.choice import best_tokens, sampled_tokens
 from nmt.generation.constraints import Constraints
-from nmt.generation.kv_cache import DecoderCache
+from nmt.generation.kv_cache import KVCache
 from nmt.models.packing import rounded
 from nmt.models.transformer import Transformer
 from nmt.ragged import Ragged
@@ -37,7 +37,7 @@ class _Search:
         self.model, self.config, self.end, self.keys = model, config, layout.end, keys
         self.beams = config.rows
         self.branching = self.beams > 1 and not config.sample
-        self.cache = DecoderCache(model, sources, self.beams)
+        self.cache = KVCache(model, sources, self.beams)
         self.constraints = Constraints(sources, layout, config, model.device)
         self.finished: list[list[Hypothesis]] = [[] for _ in range(len(sources))]
 
@@ -91,7 +91,7 @@ class _Search:
         tokens = torch.cat([self.tokens.take_along_dim(parents[..., None], dim=1), ids[..., None]], dim=2)
         self.scores, going_on = self.finish(tokens, scores, length).topk(self.beams)
         self.tokens = tokens.take_along_dim(going_on[..., None], dim=1)
-        self.cache.branch(parents.gather(1, going_on))
+        self.cache.reorder(parents.gather(1, going_on))
 
         penalty, early = self.config.length_penalty, self.config.early_stopping
         horizon = self.constraints.longest - 1 if early == "never" and penalty > 0 else length

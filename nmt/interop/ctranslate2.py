@@ -25,7 +25,7 @@ def to_ctranslate2(model: str | Path, output: str | Path, *, quantization: str |
         saved.save(Path(scratch))  # the converter needs entries that the configs of other models may lack
         converter = TransformersConverter(scratch)
         spec = converter._load()
-        start = saved.info.tokenizer.family.target.split()[0]
+        start = saved.info.tokenizer.template.target.split()[0]
         # Where a tag starts the decoder, the caller gives it as the target prefix, and nothing may come before it.
         spec.config.decoder_start_token = None if start == "L" else start
         spec.validate()

@@ -36,7 +36,7 @@ class Attention(nn.Module):
         return functional.linear(x, *joined_weights(linears))
 
     @torch.no_grad()
-    def start_matching(self, *, copying: bool) -> None:
+    def mimetic_init(self, *, copying: bool) -> None:
         """First weights with which like attends to like and, if `copying`, passes on what it finds there.
 
         Nearby positions and shared subwords are then aligned from the start, which is slow to learn from noise.
@@ -80,14 +80,14 @@ class AttentionPlan:
     def attend(self, memory: Tensor | None, block: Attention, x: Tensor) -> Tensor:
         """Attends to `memory`, or else to `x` itself."""
         if memory is None:
-            groups = self.queries.spread(block.project(x, "qkv"), 3, block.heads)
+            groups = self.queries.pad(block.project(x, "qkv"), 3, block.heads)
         else:
-            queries = self.queries.spread(block.q_proj(x), 1, block.heads)
-            others = self.keys.spread(block.project(memory, "kv"), 2, block.heads)
+            queries = self.queries.pad(block.q_proj(x), 1, block.heads)
+            others = self.keys.pad(block.project(memory, "kv"), 2, block.heads)
             groups = [query + other for query, other in zip(queries, others, strict=True)]
         rate = block.dropout * block.training
         mixed = [attend(q, k, v, bias, rate) for (q, k, v), bias in zip(groups, self.biases, strict=True)]
-        return self.queries.collect(mixed)
+        return self.queries.unpad(mixed)
 
 
 def _padding_bias(lengths: Ints) -> Tensor:

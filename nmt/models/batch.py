@@ -17,13 +17,13 @@ def _with_filler(values: Ints, device: torch.device, filler: int = 0) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Stream:
+class PackedSequence:
     ids: Tensor
     positions: Tensor  # restart in each example
     plan: AttentionPlan
 
     @classmethod
-    def build(cls, sequences: Ragged, device: torch.device, *, causal: bool = False) -> "Stream":
+    def build(cls, sequences: Ragged, device: torch.device, *, causal: bool = False) -> "PackedSequence":
         return cls(
             _with_filler(sequences.ids, device),
             _with_filler(positions_of(sequences.lengths), device),
@@ -33,8 +33,8 @@ class Stream:
 
 @dataclass(frozen=True)
 class Batch:
-    source: Stream
-    target: Stream
+    source: PackedSequence
+    target: PackedSequence
     cross: AttentionPlan
     labels: Tensor
     paired: Tensor | None  # if the examples are there twice, the target's tokens with each beside its twin
@@ -50,8 +50,8 @@ class Batch:
             paired = torch.from_numpy(order).to(device)
             source, target, labels = (Ragged.concatenate([side, side]) for side in (source, target, labels))
         return cls(
-            Stream.build(source, device),
-            Stream.build(target, device, causal=True),
+            PackedSequence.build(source, device),
+            PackedSequence.build(target, device, causal=True),
             AttentionPlan.build(target.lengths, source.lengths, device),
             _with_filler(labels.ids, device, NO_LABEL),
             paired,

@@ -17,7 +17,7 @@ _on = False
 
 
 @contextmanager
-def fusing(on: bool) -> Iterator[None]:
+def compiling(on: bool) -> Iterator[None]:
     global _on
     before, _on = _on, on
     try:
@@ -26,8 +26,8 @@ def fusing(on: bool) -> Iterator[None]:
         _on = before
 
 
-def fusable(function: Callable[Arguments, Tensor]) -> Callable[Arguments, Tensor]:
-    """Within `fusing`, the function runs compiled. Its tensor arguments must have a row for each token."""
+def compilable(function: Callable[Arguments, Tensor]) -> Callable[Arguments, Tensor]:
+    """Within `compiling`, the function runs compiled. Its tensor arguments must have a row for each token."""
     compiled = functools.cache(lambda: torch.compile(function, dynamic=False, fullgraph=True))
 
     @functools.wraps(function)

@@ -18,7 +18,7 @@ PRESETS = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Shape:
+class TransformerConfig:
     vocab_size: int
     d_model: int
     heads: int
@@ -64,7 +64,7 @@ class Shape:
 
 def requested_sizes(config: ModelConfig) -> dict[str, object]:
     """What the settings say of the shape: the preset, if one is named, with single sizes laid over it."""
-    explicit = {field.name: getattr(config, field.name, None) for field in dataclasses.fields(Shape)}
+    explicit = {field.name: getattr(config, field.name, None) for field in dataclasses.fields(TransformerConfig)}
     return {
         **PRESETS.get(config.preset or "", {}),
         **{name: value for name, value in explicit.items() if value is not None},

@@ -6,10 +6,10 @@ from typing import Any
 
 from nmt.config.schema import SearchConfig
 from nmt.errors import ModelError
-from nmt.models.config import Shape
+from nmt.models.config import TransformerConfig
 from nmt.models.hub import CONFIG, require_bart_family
-from nmt.models.transformer import ACTIVATIONS, Dropouts
-from nmt.models.weights import Weights, save_weights
+from nmt.models.transformer import ACTIVATIONS, DropoutConfig
+from nmt.models.weights import StateDict, save_weights
 from nmt.runtime.files import read_json, read_versioned, write_json
 from nmt.tokenizer.foreign import load_foreign_tokenizer
 from nmt.tokenizer.languages import UNNAMED, Direction
@@ -54,12 +54,12 @@ SEARCH_KEYS = {
 class ModelInfo:
     """All that a model folder holds but the weights."""
 
-    shape: Shape
+    config: TransformerConfig
     tokenizer: Tokenizer
     directions: list[Direction]  # as trained here; plain transformers gets the first
     max_length: int
     search: SearchConfig
-    rates: Dropouts = Dropouts(0.1)  # noqa: RUF009
+    dropout: DropoutConfig = DropoutConfig(0.1)  # noqa: RUF009
     imported: bool = False  # it descends from a model pretrained elsewhere, which calls for gentler training
 
     @property
@@ -75,8 +75,8 @@ def read_info(folder: Path) -> ModelInfo:
     require_bart_family(folder)
     config = read_json(folder / CONFIG)
     try:
-        shape = read_shape(config, folder)
-        rates = Dropouts(**{name: config[name] for name in vars(Dropouts()) if name in config})
+        shape = read_config(config, folder)
+        rates = DropoutConfig(**{name: config[name] for name in vars(DropoutConfig()) if name in config})
         if not (folder / MANIFEST).is_file():
             tokenizer = _foreign_tokenizer(folder, config, shape)
             generation = read_json(folder / GENERATION) if (folder / GENERATION).exists() else config
@@ -92,7 +92,7 @@ def read_info(folder: Path) -> ModelInfo:
     return info
 
 
-def _foreign_tokenizer(folder: Path, config: dict[str, Any], shape: Shape) -> Tokenizer:
+def _foreign_tokenizer(folder: Path, config: dict[str, Any], shape: TransformerConfig) -> Tokenizer:
     tokenizer = load_foreign_tokenizer(folder, shape.architecture)
     # Some summarizers have no row for a last `<mask>`, and some tables are padded to a round size.
     needed = len(tokenizer) - (tokenizer.mask == len(tokenizer) - 1)
@@ -102,12 +102,12 @@ def _foreign_tokenizer(folder: Path, config: dict[str, Any], shape: Shape) -> To
             "belong together. Restore the model's own tokenizer, and add languages with `nmt adapt`."
         )
     saved_by_yanmtt = "no_scale_attention_embedding" in config
-    return replace(tokenizer, family=as_tuned_in_yanmtt(tokenizer.family)) if saved_by_yanmtt else tokenizer
+    return replace(tokenizer, template=as_tuned_in_yanmtt(tokenizer.template)) if saved_by_yanmtt else tokenizer
 
 
-def read_shape(config: dict[str, Any], folder: Path) -> Shape:
+def read_config(config: dict[str, Any], folder: Path) -> TransformerConfig:
     config = {"scale_embedding": False, "activation_function": "gelu", **config}
-    shape = Shape(**{ours: config[theirs] for ours, theirs in _SHAPE_KEYS.items()})
+    shape = TransformerConfig(**{ours: config[theirs] for ours, theirs in _SHAPE_KEYS.items()})
     unusual = [key for key, name in _MIRRORED.items() if config[key] != getattr(shape, name)]
     unusual += ["activation_function"] * (shape.activation not in ACTIVATIONS)
     unusual += ["tie_word_embeddings"] * (not config.get("tie_word_embeddings", True))
@@ -120,7 +120,7 @@ def read_shape(config: dict[str, Any], folder: Path) -> Shape:
     return shape
 
 
-def _search(generation: dict[str, Any], shape: Shape, tokenizer: Tokenizer) -> SearchConfig:
+def _search(generation: dict[str, Any], shape: TransformerConfig, tokenizer: Tokenizer) -> SearchConfig:
     """What is unstated has transformers' default, except that outputs are not cut off after 20 tokens."""
     stated = {ours: generation[theirs] for ours, theirs in SEARCH_KEYS.items() if generation.get(theirs) is not None}
     if generation.get("max_new_tokens"):
@@ -128,15 +128,15 @@ def _search(generation: dict[str, Any], shape: Shape, tokenizer: Tokenizer) -> S
     stated = {"beam": 1, "max_length": shape.positions, **stated}
     return SearchConfig(
         **stated,
-        force_bos=bool(tokenizer.family.tag) or generation.get("forced_bos_token_id") is not None,
+        force_bos=bool(tokenizer.template.tag) or generation.get("forced_bos_token_id") is not None,
         force_eos=generation.get("forced_eos_token_id") is not None,
     )
 
 
-def save_model(folder: Path, weights: Weights, info: ModelInfo) -> None:
+def save_model(folder: Path, weights: StateDict, info: ModelInfo) -> None:
     generation = generation_config(info)
     ids = {name: value for name, value in generation.items() if name.endswith("token_id") and "forced" not in name}
-    write_json(folder / CONFIG, stock_config(info.shape) | asdict(info.rates) | ids)
+    write_json(folder / CONFIG, stock_config(info.config) | asdict(info.dropout) | ids)
     write_json(folder / GENERATION, generation)
     ours = {"directions": list(map(asdict, info.directions)), "max_length": info.max_length, "imported": info.imported}
     save_tokenizer(info.tokenizer, folder, *info.first_languages, info.max_length, ours)
@@ -144,7 +144,7 @@ def save_model(folder: Path, weights: Weights, info: ModelInfo) -> None:
 
 
 def generation_config(info: ModelInfo) -> dict[str, Any]:
-    search, controls = info.search, info.tokenizer.controls
+    search, controls = info.search, info.tokenizer.special_tokens
     start, *forced = info.tokenizer.layout(*info.first_languages).before_target.tolist()
     generation = {theirs: getattr(search, ours) for ours, theirs in SEARCH_KEYS.items()}
     if search.beam == 1:  # transformers objects to settings that greedy search has no use for
@@ -160,7 +160,7 @@ def generation_config(info: ModelInfo) -> dict[str, Any]:
     }
 
 
-def stock_config(shape: Shape) -> dict[str, Any]:
+def stock_config(shape: TransformerConfig) -> dict[str, Any]:
     return {
         "architectures": ["MBartForConditionalGeneration" if shape.pre_norm else "BartForConditionalGeneration"],
         **{theirs: getattr(shape, ours) for ours, theirs in _SHAPE_KEYS.items()},

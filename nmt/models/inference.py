@@ -4,10 +4,10 @@ import torch
 from torch import Tensor, nn
 
 from nmt.models.attention import Attention, joined_weights
-from nmt.models.config import Shape
+from nmt.models.config import TransformerConfig
 from nmt.models.factory import create_model
 from nmt.models.transformer import Layer, Transformer
-from nmt.models.weights import Weights
+from nmt.models.weights import StateDict
 
 
 class FrozenLinear(nn.Module):
@@ -35,7 +35,7 @@ def _has_kernels(dtype: torch.dtype) -> bool:
 
 
 @torch.no_grad()
-def frozen_model(shape: Shape, weights: Weights) -> Transformer:
+def optimize_for_inference(shape: TransformerConfig, weights: StateDict) -> Transformer:
     """`weights` are left as they are."""
     model = create_model(shape, weights=weights).requires_grad_(False).eval()
     for name, module in list(model.named_modules()):

@@ -81,14 +81,14 @@ class Grid:
         self._tokens = torch.from_numpy(np.maximum(tokens, 0)).to(device)
         self._gathers: dict[int, tuple[_Gather, _Gather]] = {}
 
-    def spread(self, stream: Tensor, parts: int, heads: int) -> list[tuple[Tensor, ...]]:
+    def pad(self, stream: Tensor, parts: int, heads: int) -> list[tuple[Tensor, ...]]:
         """[tokens, parts * width] -> for each group and part, [heads, examples, length, head width]."""
         padded = _Rearrange.apply(stream.view(self._size * parts * heads, -1), *self._both_ways(parts * heads))
         pieces = iter(padded.split([heads * area for area in self._areas for _ in range(parts)]))
         return [tuple(next(pieces).view(heads, *shape, -1) for _ in range(parts)) for shape in self._shapes]
 
-    def collect(self, groups: list[Tensor]) -> Tensor:
-        """The inverse of `spread`, for one part."""
+    def unpad(self, groups: list[Tensor]) -> Tensor:
+        """The inverse of `pad`, for one part."""
         parts = [group.flatten(0, 2) for group in groups]
         padded = torch.cat(parts) if len(parts) > 1 else parts[0]
         return _Rearrange.apply(padded, *self._both_ways(len(groups[0]))[::-1]).view(self._size, -1)

@@ -8,9 +8,9 @@ import torch
 
 from nmt.config.schema import ModelConfig
 from nmt.errors import ConfigError, needs_extra, suggestion
-from nmt.models.config import Shape
+from nmt.models.config import TransformerConfig
 from nmt.models.transformer import Transformer
-from nmt.models.weights import Weights
+from nmt.models.weights import StateDict
 
 _ADAPTED = ["q_proj", "k_proj", "v_proj", "out_proj", "fc1", "fc2"]
 
@@ -32,7 +32,7 @@ def choose_trainable(model: Transformer, config: ModelConfig) -> None:
         raise ConfigError("model.freeze leaves nothing to train. Narrow it, or add exceptions in model.unfreeze.")
 
 
-def trainable_parameters(shape: Shape, config: ModelConfig) -> int:
+def trainable_parameters(shape: TransformerConfig, config: ModelConfig) -> int:
     """Known without allocating anything."""
     if not (config.freeze or config.lora_rank):
         return shape.parameters
@@ -56,7 +56,7 @@ def _matching(names: Sequence[str] | dict[str, Any], patterns: Sequence[str], se
 
 
 @torch.no_grad()
-def merged_weights(model: Transformer) -> Weights:
+def merged_weights(model: Transformer) -> StateDict:
     """The weights of the plain model that computes the same."""
     weights = {name.replace(".base_layer", ""): t for name, t in model.state_dict().items() if ".lora_" not in name}
     for name, module in model.named_modules():
@@ -65,6 +65,6 @@ def merged_weights(model: Transformer) -> Weights:
     return weights
 
 
-def unmerged_weights(model: Transformer) -> Weights:
+def unmerged_weights(model: Transformer) -> StateDict:
     """What merging loses, and a checkpoint must therefore keep: the adapters, and the layers under them."""
     return {name: tensor for name, tensor in model.state_dict().items() if ".lora_" in name or ".base_layer" in name}

@@ -15,9 +15,9 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from nmt.models.attention import Attend, Attention
-from nmt.models.batch import Batch, Stream
-from nmt.models.compilation import fusable
-from nmt.models.config import POSITION_OFFSET, Shape
+from nmt.models.batch import Batch, PackedSequence
+from nmt.models.compilation import compilable
+from nmt.models.config import POSITION_OFFSET, TransformerConfig
 from nmt.models.dropout import draw, dropout
 from nmt.models.loss import PLAIN, Objective, cross_entropy, log_probabilities
 
@@ -31,17 +31,17 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 @dataclass(frozen=True)
-class Dropouts:
+class DropoutConfig:
     dropout: float = 0.0
     attention_dropout: float = 0.0
     activation_dropout: float = 0.0
 
 
-NO_DROPOUT = Dropouts()
+NO_DROPOUT = DropoutConfig()
 
 
 class Layer(nn.Module):
-    def __init__(self, shape: Shape, rates: Dropouts, *, decoder: bool) -> None:
+    def __init__(self, shape: TransformerConfig, rates: DropoutConfig, *, decoder: bool) -> None:
         super().__init__()
         width, attention = shape.d_model, partial(Attention, shape.d_model, shape.heads, rates.attention_dropout)
         self.pre_norm, self.activation, self.rates = shape.pre_norm, ACTIVATIONS[shape.activation], rates
@@ -62,13 +62,13 @@ class Layer(nn.Module):
         return _feed_forward(x, self, rate, draw(x, rate), inner_rate, draw(x, inner_rate, self.ffn_dim))
 
 
-@fusable
+@compilable
 def _normalized(x: Tensor, norm: nn.LayerNorm) -> Tensor:
     device = x.device.type
     return norm(x).to(torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else x.dtype)
 
 
-@fusable
+@compilable
 def _residual(
     x: Tensor, inner: Tensor, out: nn.Module, norm: nn.Module | None, rate: float, draws: Tensor | None
 ) -> Tensor:
@@ -76,7 +76,7 @@ def _residual(
     return norm(x) if norm else x
 
 
-@fusable
+@compilable
 def _feed_forward(
     x: Tensor, layer: Layer, rate: float, draws: Tensor | None, inner_rate: float, inner_draws: Tensor | None
 ) -> Tensor:
@@ -88,7 +88,7 @@ def _feed_forward(
 class Stack(nn.Module):
     """The encoder or the decoder."""
 
-    def __init__(self, shape: Shape, rates: Dropouts, *, decoder: bool) -> None:
+    def __init__(self, shape: TransformerConfig, rates: DropoutConfig, *, decoder: bool) -> None:
         super().__init__()
         depth = shape.decoder_layers if decoder else shape.encoder_layers
         self.embedding_scale = shape.d_model**0.5 if shape.scale_embedding else 1.0
@@ -132,9 +132,9 @@ class _TiedLookup(torch.autograd.Function):
 class Transformer(nn.Module):
     final_logits_bias: Tensor
 
-    def __init__(self, shape: Shape, rates: Dropouts = NO_DROPOUT) -> None:
+    def __init__(self, shape: TransformerConfig, rates: DropoutConfig = NO_DROPOUT) -> None:
         super().__init__()
-        self.shape = shape
+        self.config = shape
         self.shared = _table(shape.vocab_size, shape.d_model)
         self.encoder = Stack(shape, rates, decoder=False)
         self.decoder = Stack(shape, rates, decoder=True)
@@ -154,9 +154,9 @@ class Transformer(nn.Module):
         return cross_entropy(hidden, table, self.final_logits_bias, labels, objective, weight)
 
     def log_probabilities(self, batch: Batch) -> Tensor:
-        return log_probabilities(self.hidden_states(batch), self.logits, self.shape.vocab_size, batch.labels)
+        return log_probabilities(self.hidden_states(batch), self.logits, self.config.vocab_size, batch.labels)
 
-    def encode(self, source: Stream, embedded: Tensor | None = None) -> Tensor:
+    def encode(self, source: PackedSequence, embedded: Tensor | None = None) -> Tensor:
         embedded = self.shared(source.ids) if embedded is None else embedded
         return self.encoder(embedded, source.positions, [partial(source.plan.attend, None)])
 
@@ -178,14 +178,14 @@ class Transformer(nn.Module):
 
     def initialize(self) -> "Transformer":
         """Draws fresh weights. Positions start as sinusoids, which saves a short run from having to learn order."""
-        nn.init.normal_(self.shared.weight, std=INIT_GAIN * self.shape.d_model**-0.5)
+        nn.init.normal_(self.shared.weight, std=INIT_GAIN * self.config.d_model**-0.5)
         for module in self.modules():
             if isinstance(module, nn.Linear):
                 nn.init.normal_(module.weight, std=INIT_GAIN * module.in_features**-0.5)
                 nn.init.zeros_(module.bias)
         for name, block in self.named_modules():
             if isinstance(block, Attention):
-                block.start_matching(copying=name.endswith("encoder_attn"))
+                block.mimetic_init(copying=name.endswith("encoder_attn"))
         for table in (self.encoder.embed_positions.weight, self.decoder.embed_positions.weight):
             rows, width = table.shape
             column = torch.arange(width)

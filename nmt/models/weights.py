@@ -18,7 +18,7 @@ PATTERNS = ("model*.safetensors", "pytorch_model*.bin")  # whole or in shards; t
 TABLE, BIAS = "shared.weight", "final_logits_bias"
 _TIED = ("encoder.embed_tokens.weight", "decoder.embed_tokens.weight", "lm_head.weight")
 
-Weights = dict[str, Tensor]
+StateDict = dict[str, Tensor]
 
 
 def weight_files(folder: Path) -> list[Path]:
@@ -37,12 +37,12 @@ def read_tensors(path: Path) -> Any:
         raise ModelError(f"{path} is missing or damaged ({error}). Restore it from a copy.") from None
 
 
-def read_weights(folder: Path) -> Weights:
+def read_weights(folder: Path) -> StateDict:
     """They may be mapped from the files: copy what must outlast a change to those."""
     return own_names({name: t for file in weight_files(folder) for name, t in read_tensors(file).items()}, folder)
 
 
-def own_names(saved: Mapping[str, Tensor], origin: Path) -> Weights:
+def own_names(saved: Mapping[str, Tensor], origin: Path) -> StateDict:
     """Checkpoints differ in their prefix, in which copies of the tied table they hold, and in having the zero bias."""
     weights = {re.sub(r"^(module\.)?(model\.)?", "", name): tensor for name, tensor in saved.items()}
     weights = {name: tensor for name, tensor in weights.items() if not name.endswith("coder.version")}  # from fairseq
@@ -54,13 +54,13 @@ def own_names(saved: Mapping[str, Tensor], origin: Path) -> Weights:
     return weights
 
 
-def save_weights(weights: Weights, folder: Path) -> None:
+def save_weights(weights: StateDict, folder: Path) -> None:
     named = {name if name == BIAS else f"model.{name}": tensor.contiguous() for name, tensor in weights.items()}
     save_file(named, folder / WEIGHTS, metadata={"format": "pt"})
     (folder / WEIGHTS).chmod(folder.stat().st_mode & 0o666)  # safetensors would let only its owner read it
 
 
-def require_match(origin: object, found: Weights, expected: Weights) -> None:
+def require_match(origin: object, found: StateDict, expected: StateDict) -> None:
     faults = {
         "missing": [name for name in expected if name not in found],
         "unexpected": [name for name in found if name not in expected],

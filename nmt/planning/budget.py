@@ -7,8 +7,8 @@ import torch
 
 from nmt.config.schema import TrainConfig
 from nmt.data.corpus import Corpus
-from nmt.models.config import Shape
-from nmt.runtime.devices import DTYPES, choose_precision, matrix_rate
+from nmt.models.config import TransformerConfig
+from nmt.runtime.devices import DTYPES, choose_precision, matmul_flops
 
 SHARE_OF_MATRIX_RATE = 0.35  # what a small model sustains, its optimizer and validations included
 MAX_UPDATES_A_SECOND = 30  # however fast the device, Python must launch each operation
@@ -19,7 +19,7 @@ def sustained_flops(train: TrainConfig, device: torch.device) -> float:
     if not train.minutes:
         return 0.0
     dtype = DTYPES[choose_precision(train.precision, device)]
-    return SHARE_OF_MATRIX_RATE * matrix_rate(device, dtype, 4096 if device.type == "cuda" else 512)
+    return SHARE_OF_MATRIX_RATE * matmul_flops(device, dtype, 4096 if device.type == "cuda" else 512)
 
 
 def updates_per_epoch(train: TrainConfig, corpora: Sequence[Corpus]) -> float:
@@ -43,17 +43,17 @@ class Budget:
     def target_tokens(self) -> int:
         return sum(corpus.report.target_tokens for corpus in self.corpora)
 
-    def updates(self, train: TrainConfig, shape: Shape) -> float:
+    def updates(self, train: TrainConfig, shape: TransformerConfig) -> float:
         per_epoch = updates_per_epoch(train, self.corpora)
         work = shape.training_flop(self.source_tokens, self.target_tokens) / per_epoch * train.copies
         speed = min(self.flops / work or MAX_UPDATES_A_SECOND, MAX_UPDATES_A_SECOND)
         steps = train.steps and max(train.steps - self.earlier_steps, 1)
         return min(filter(None, (steps, (train.epochs or 0) * per_epoch, (train.minutes or 0) * 60 * speed)))
 
-    def epochs(self, train: TrainConfig, shape: Shape) -> float:
+    def epochs(self, train: TrainConfig, shape: TransformerConfig) -> float:
         return self.updates(train, shape) / updates_per_epoch(train, self.corpora)
 
-    def repeats(self, train: TrainConfig, shape: Shape) -> float:
+    def repeats(self, train: TrainConfig, shape: TransformerConfig) -> float:
         """How often the example behind an average draw is seen. A corpus drawn beyond its size raises that."""
         total = sum(map(len, self.corpora))
         each = sum(share**2 * total / len(corpus) for share, corpus in zip(self.shares, self.corpora, strict=True))

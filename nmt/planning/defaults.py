@@ -11,7 +11,7 @@ from nmt.config.loading import with_defaults
 from nmt.config.schema import Config, ModelConfig, SearchConfig, Task, TrainConfig
 from nmt.data.corpus import Corpus
 from nmt.errors import ConfigError, suggestion
-from nmt.models.config import PRESETS, Shape, requested_sizes
+from nmt.models.config import PRESETS, TransformerConfig, requested_sizes
 from nmt.models.folder import SEARCH_KEYS, ModelInfo
 from nmt.planning.budget import Budget, updates_per_epoch
 from nmt.runtime.devices import choose_precision
@@ -52,7 +52,7 @@ def length_limit(longest: int, documents: bool, train: TrainConfig, positions: i
     return max(longest, min(filter(None, ceilings)))
 
 
-def search_defaults(config: Config, task: Task, corpora: Sequence[Corpus], shape: Shape) -> SearchConfig:
+def search_defaults(config: Config, task: Task, corpora: Sequence[Corpus], shape: TransformerConfig) -> SearchConfig:
     for name in config.generate:
         if name not in SEARCH_KEYS:
             raise ConfigError(
@@ -69,8 +69,8 @@ def search_defaults(config: Config, task: Task, corpora: Sequence[Corpus], shape
 
 
 def recipe(
-    config: Config, shape: Shape, budget: Budget, device: torch.device, start: ModelInfo | None
-) -> tuple[Config, Shape]:
+    config: Config, shape: TransformerConfig, budget: Budget, device: torch.device, start: ModelInfo | None
+) -> tuple[Config, TransformerConfig]:
     """Fills in what the settings leave open. docs/defaults.md has the experiments behind each rule.
 
     `start` describes the weights that the run starts or resumes from.
@@ -99,7 +99,9 @@ def _batch_tokens(budget: Budget, device: torch.device, imported: bool) -> int:
     return BATCH_TOKENS[device.type] >> halvings
 
 
-def _affordable(shape: Shape, train: TrainConfig, budget: Budget, device: torch.device) -> Shape:
+def _affordable(
+    shape: TransformerConfig, train: TrainConfig, budget: Budget, device: torch.device
+) -> TransformerConfig:
     """The largest preset that the budget and the corpus can train; a smaller one gets further in the same time."""
     smallest, *larger = (replace(shape, **cast(Any, PRESETS[name])) for name in PRESETS_TO_CHOOSE[device.type])
     for candidate in reversed(larger):
@@ -110,7 +112,7 @@ def _affordable(shape: Shape, train: TrainConfig, budget: Budget, device: torch.
 
 
 def _regularized(
-    model: ModelConfig, train: TrainConfig, shape: Shape, budget: Budget, imported: bool
+    model: ModelConfig, train: TrainConfig, shape: TransformerConfig, budget: Budget, imported: bool
 ) -> tuple[ModelConfig, TrainConfig]:
     """The more often a run will see its examples, the harder they are made to learn by heart."""
     if imported:
@@ -123,7 +125,9 @@ def _regularized(
     return with_defaults(model, dropout=max(dropout, 0.2) if train.r_drop else dropout), train
 
 
-def _optimized(model: ModelConfig, train: TrainConfig, shape: Shape, updates: float, imported: bool) -> TrainConfig:
+def _optimized(
+    model: ModelConfig, train: TrainConfig, shape: TransformerConfig, updates: float, imported: bool
+) -> TrainConfig:
     train = with_defaults(train, optimizer="adamw" if imported or model.lora_rank else "muon", schedule="linear")
     rate = RATE_AT_WIDTH_128[str(train.optimizer)] * min(128 / shape.d_model, 1)
     if imported:

@@ -21,10 +21,10 @@ from nmt.data.overlap import note_overlap
 from nmt.data.sampler import Cursor, sampling_shares
 from nmt.data.vocabulary import cached_tokenizer
 from nmt.errors import ConfigError, DataError
-from nmt.models.config import PRESETS, Shape, requested_sizes
+from nmt.models.config import PRESETS, TransformerConfig, requested_sizes
 from nmt.models.folder import ModelInfo, read_info
 from nmt.models.trainable import trainable_parameters
-from nmt.models.transformer import Dropouts
+from nmt.models.transformer import DropoutConfig
 from nmt.planning import defaults, resuming
 from nmt.planning.budget import Budget
 from nmt.tokenizer.storage import load_tokenizer
@@ -44,7 +44,7 @@ class Plan:
     identity: Identity
     state: State
     weights: Path | None  # a model folder; None starts from scratch
-    saved_shape: Shape | None  # of those weights, which may lack new language tags
+    saved_config: TransformerConfig | None  # of those weights, which may lack new language tags
     continues: Checkpoint | None  # whose optimizer the run goes on with
 
     @property
@@ -54,7 +54,7 @@ class Plan:
 
     @cached_property
     def trained_parameters(self) -> int:
-        return trainable_parameters(self.info.shape, self.config.model)
+        return trainable_parameters(self.info.config, self.config.model)
 
     def example_maker(self, corpora: Sequence[Corpus], seed: int) -> ExampleMaker:
         return ExampleMaker(corpora, self.info.tokenizer, self.config.noise, self.info.max_length, seed)
@@ -106,9 +106,9 @@ def make_plan(
         state.warmup_steps = config.train.warmup_steps
     directions = directions_of(config.data.train)
     search = defaults.search_defaults(config, directions[0].task, train, shape)
-    rates = Dropouts(config.model.dropout or 0, config.model.attention_dropout, config.model.activation_dropout)
+    rates = DropoutConfig(config.model.dropout or 0, config.model.attention_dropout, config.model.activation_dropout)
     info = ModelInfo(shape, tokenizer, directions, max_length, search, rates, bool(saved and saved.imported))
-    return Plan(config, info, train, dev, identity, state, weights, saved.shape if saved else None, earlier)
+    return Plan(config, info, train, dev, identity, state, weights, saved.config if saved else None, earlier)
 
 
 def _fingerprints(corpora: Sequence[CorpusConfig], cache: Cache) -> list[list[str]]:
@@ -149,9 +149,9 @@ def _complete_tokenizer(config: Config, given: Tokenizer | None, cache: Cache) -
 
 def _given_shape(
     config: Config, vocab_size: int, saved: ModelInfo | None, device: torch.device, resumed: Checkpoint | None
-) -> Shape:
+) -> TransformerConfig:
     requested = requested_sizes(config.model)
-    sizes: dict[str, Any] = dict(vars(saved.shape)) if saved else PRESETS[defaults.PRESET[device.type]] | requested
+    sizes: dict[str, Any] = dict(vars(saved.config)) if saved else PRESETS[defaults.PRESET[device.type]] | requested
     for name, value in requested.items():
         if value != sizes[name]:
             setting = f"model.{name}" if getattr(config.model, name) is not None else f"{name} (set by model.preset)"
@@ -159,10 +159,10 @@ def _given_shape(
                 resuming.refuse_other_run(resumed, f"its {setting} is {sizes[name]}, not {value}")
             raise ConfigError(f"model.init has a {setting} of {sizes[name]}, not {value}. Leave the setting out.")
     sizes["vocab_size"] = vocab_size
-    return Shape(**sizes)
+    return TransformerConfig(**sizes)
 
 
-def _automatic_length_limit(config: Config, tokenizer: Tokenizer, shape: Shape, cache: Cache) -> int:
+def _automatic_length_limit(config: Config, tokenizer: Tokenizer, shape: TransformerConfig, cache: Cache) -> int:
     lines = [corpus for corpus in config.data.train if not corpus.documents]
     corpora = [Corpus(corpus, tokenizer, shape.positions, cache) for corpus in lines]
     for corpus in corpora:
@@ -179,7 +179,9 @@ def _longest(corpora: Sequence[Corpus]) -> int:
     return max((max(corpus.report.longest_source, corpus.report.longest_target) for corpus in corpora), default=0)
 
 
-def _check_length_limit(max_length: int, train: TrainConfig, shape: Shape, corpora: Sequence[Corpus]) -> None:
+def _check_length_limit(
+    max_length: int, train: TrainConfig, shape: TransformerConfig, corpora: Sequence[Corpus]
+) -> None:
     if max_length > shape.positions:
         raise ConfigError(
             f"data.max_length is {max_length:,}, but the model has only {shape.positions:,} positions. "

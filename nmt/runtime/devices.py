@@ -53,7 +53,7 @@ def describe(device: torch.device) -> str:
     return f"cpu ({torch.get_num_threads()} thread{'s' * (torch.get_num_threads() > 1)})"
 
 
-def matrix_rate(device: torch.device, dtype: torch.dtype, size: int) -> float:
+def matmul_flops(device: torch.device, dtype: torch.dtype, size: int) -> float:
     """FLOP/s in the fastest of several products of square matrices."""
     matrix = torch.randn(size, size, generator=torch.Generator().manual_seed(0)).to(device, dtype)
     return float(2 * size**3 / min(timeit.repeat(lambda: (matrix @ matrix.T)[0, 0].item(), number=1, repeat=20)))

@@ -55,7 +55,7 @@ class Cluster:
     def from_main(self, values: Iterator[Value]) -> Iterator[Value]:
         """The first process's values, on every process. The others never advance their own iterator."""
         while True:
-            with self.together():
+            with self.sync_errors():
                 value = next(values, None) if self.is_main else None
             if (shared := self.gather(value)[0]) is None:
                 return
@@ -68,7 +68,7 @@ class Cluster:
         return sums.tolist()
 
     @contextmanager
-    def together(self) -> Iterator[None]:
+    def sync_errors(self) -> Iterator[None]:
         """A refusal inside the block, on any process, is raised on all. The block must not communicate."""
         failure = None
         try:

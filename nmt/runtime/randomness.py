@@ -10,7 +10,7 @@ Keys = NDArray[np.uint64]
 _FEISTEL_ROUNDS = 6
 
 
-def derive(keys: Keys | int, counters: Ints | Keys | int) -> Keys:
+def fold_in(keys: Keys | int, counters: Ints | Keys | int) -> Keys:
     """64 random bits for each (key, counter): the SplitMix64 generator, seeded with the key."""
     bits = np.atleast_1d(np.asarray(counters).astype(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
     bits = bits + np.asarray(keys, np.uint64)
@@ -32,12 +32,12 @@ def permute(indices: Ints, size: int, keys: Keys) -> Ints:
     """
     half = np.uint64(max((size - 1).bit_length() + 1, 4) // 2)
     mask = (np.uint64(1) << half) - np.uint64(1)
-    round_keys = [derive(keys, number) for number in range(1, _FEISTEL_ROUNDS + 1)]
+    round_keys = [fold_in(keys, number) for number in range(1, _FEISTEL_ROUNDS + 1)]
     values, pending = indices.astype(np.uint64), np.arange(len(indices))
     while len(pending):
         left, right = values[pending] >> half, values[pending] & mask
         for round_key in round_keys:
-            left, right = right, left ^ (derive(round_key[pending], right) & mask)
+            left, right = right, left ^ (fold_in(round_key[pending], right) & mask)
         values[pending] = left << half | right
         pending = pending[values[pending] >= size]
     return values.astype(np.int64)

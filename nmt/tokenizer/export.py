@@ -10,7 +10,7 @@ from sentencepiece import SentencePieceProcessor
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers
 
 BYTE_PIECE = re.compile(r"<0x[0-9A-F]{2}>")
-CONTROLS = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
+SPECIAL_TOKENS = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
 
 
 def lossless_backend(pieces: SentencePieceProcessor, algorithm: str, extra_tokens: Sequence[str]) -> Tokenizer:
@@ -20,7 +20,7 @@ def lossless_backend(pieces: SentencePieceProcessor, algorithm: str, extra_token
         tokenizer = Tokenizer(models.Unigram(scored, pieces.unk_id(), byte_fallback=True))
     else:
         vocabulary = {name: i for i, name in enumerate(names)}
-        ordinary = {name: i for name, i in vocabulary.items() if name not in CONTROLS and not pieces.is_byte(i)}
+        ordinary = {name: i for name, i in vocabulary.items() if name not in SPECIAL_TOKENS and not pieces.is_byte(i)}
         model = models.BPE(vocabulary, merges_of(ordinary), unk_token="<unk>", byte_fallback=True, fuse_unk=True)
         tokenizer = Tokenizer(model)
     tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
@@ -30,7 +30,7 @@ def lossless_backend(pieces: SentencePieceProcessor, algorithm: str, extra_token
         [*respaced, decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", left=1)]
     )
     tokenizer.add_tokens([AddedToken(token, normalized=True) for token in extra_tokens])
-    add_controls(tokenizer, CONTROLS)
+    add_special_tokens(tokenizer, SPECIAL_TOKENS)
     return tokenizer
 
 
@@ -43,5 +43,5 @@ def merges_of(ranks: Mapping[str, int]) -> list[tuple[str, str]]:
     )
 
 
-def add_controls(tokenizer: Tokenizer, tokens: Sequence[str]) -> None:
+def add_special_tokens(tokenizer: Tokenizer, tokens: Sequence[str]) -> None:
     tokenizer.add_special_tokens([AddedToken(token, special=True, normalized=False) for token in tokens])

@@ -7,10 +7,10 @@ from typing import Any
 import tokenizers
 
 from nmt.errors import ModelError
-from nmt.tokenizer.export import add_controls, merges_of
+from nmt.tokenizer.export import add_special_tokens, merges_of
 from nmt.tokenizer.pieces import PieceTable
 from nmt.tokenizer.storage import BACKEND, ROLES, read_backend
-from nmt.tokenizer.template import BART, MBART_25, MBART_50, NATIVE, Family
+from nmt.tokenizer.template import BART, MBART_25, MBART_50, NATIVE, SpecialTokenTemplate
 from nmt.tokenizer.wrapper import Tokenizer
 
 _TAGS = {"<2{}>": re.compile(r"<2([\w-]+)>"), "{}": re.compile(r"([a-z]{2,3}_[A-Z]{2})")}
@@ -66,11 +66,11 @@ def _yanmtt_bpe(folder: Path) -> tokenizers.Tokenizer:
     backend.normalizer = normalizers.Sequence([normalizers.Precompiled(charsmap), *spaces] if charsmap else spaces)
     backend.pre_tokenizer, backend.decoder = tokenizers.pre_tokenizers.Metaspace(), tokenizers.decoders.Metaspace()
     backend.add_tokens([tokenizers.AddedToken(token, lstrip=True, rstrip=True, normalized=False) for token in specials])
-    add_controls(backend, [token for token in ("[SEP]", "<mask>") if token in vocabulary])
+    add_special_tokens(backend, [token for token in ("[SEP]", "<mask>") if token in vocabulary])
     return backend
 
 
-def adopt(backend: tokenizers.Tokenizer, family: Family, folder: Path) -> Tokenizer:
+def adopt(backend: tokenizers.Tokenizer, family: SpecialTokenTemplate, folder: Path) -> Tokenizer:
     """Tags of the form `<2xx>` overrule `family`, since they come with a layout of their own."""
     vocabulary = backend.get_vocab()
     added = [token.content for _, token in sorted(backend.get_added_tokens_decoder().items())]
@@ -82,7 +82,7 @@ def adopt(backend: tokenizers.Tokenizer, family: Family, folder: Path) -> Tokeni
         raise ModelError(
             f"The tokenizer in {folder} lacks {', '.join(missing)}, so it is not one of BART, mBART or IndicBART."
         )
-    add_controls(backend, [*ROLES.values(), mask, *(tag[0] for tag in tags)])
+    add_special_tokens(backend, [*ROLES.values(), mask, *(tag[0] for tag in tags)])
     if isinstance(backend.model, tokenizers.models.Unigram):
         table = PieceTable(backend)
         if family == NATIVE:  # YANMTT's extra tokens are markers that users write in their text

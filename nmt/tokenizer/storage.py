@@ -10,7 +10,7 @@ import tokenizers
 
 from nmt.errors import ModelError, path_suggestion
 from nmt.runtime.files import read_versioned, write_json, write_versioned
-from nmt.tokenizer.template import MBART_50, NATIVE, Family
+from nmt.tokenizer.template import MBART_50, NATIVE, SpecialTokenTemplate
 from nmt.tokenizer.wrapper import Tokenizer
 
 MANIFEST, BACKEND, PROTO = "nmt.json", "tokenizer.json", "sentencepiece.model"
@@ -26,10 +26,11 @@ def save_tokenizer(
     more: dict[str, Any] | None = None,
 ) -> None:
     """AutoTokenizer will mark its input as language `source`. `more` goes into nmt.json."""
-    family, layout = tokenizer.family, tokenizer.layout(source, target)
+    family, layout = tokenizer.template, tokenizer.layout(source, target)
     before, after = ([tokenizer.pieces[i] for i in ids] for ids in (layout.before_source, layout.after_source))
     tokenizer.backend.post_processor = tokenizers.processors.TemplateProcessing(
-        single=[*before, "$A", *after], special_tokens=[(name, tokenizer.controls[name]) for name in before + after]
+        single=[*before, "$A", *after],
+        special_tokens=[(name, tokenizer.special_tokens[name]) for name in before + after],
     )
     (folder / BACKEND).write_text(tokenizer.backend.to_str(), encoding="utf-8")
     # mBART-50's class fails on a source language that it was not born with; the generic one follows the template.
@@ -49,7 +50,8 @@ def save_tokenizer(
         (folder / PROTO).write_bytes(tokenizer.proto)
     described = {"layout": asdict(family), "languages": tokenizer.languages, "mask_token": tokenizer.mask_token}
     write_versioned(
-        folder / MANIFEST, described | {"sha256": _hashes(tokenizer), "controls": tokenizer.controls} | (more or {})
+        folder / MANIFEST,
+        described | {"sha256": _hashes(tokenizer), "controls": tokenizer.special_tokens} | (more or {}),
     )
 
 
@@ -66,7 +68,7 @@ def load_tokenizer(folder: Path) -> Tokenizer:
         )
     manifest = read_versioned(folder / MANIFEST)
     proto = (folder / PROTO).read_bytes() if PROTO in manifest["sha256"] and (folder / PROTO).is_file() else None
-    family, backend = Family(**manifest["layout"]), read_backend(folder / BACKEND)
+    family, backend = SpecialTokenTemplate(**manifest["layout"]), read_backend(folder / BACKEND)
     tokenizer = Tokenizer(backend, family, manifest["languages"], manifest["mask_token"], proto)
     for name, found in _hashes(tokenizer).items():
         if found != (expected := manifest["sha256"][name]):
@@ -74,7 +76,7 @@ def load_tokenizer(folder: Path) -> Tokenizer:
                 f"{folder / name} (hash {found[:12]}) is not the tokenizer that {folder / MANIFEST} names "
                 f"(hash {expected[:12]}), so its ids would mean other subwords. Restore the original file."
             )
-    if manifest.get("controls", tokenizer.controls) != tokenizer.controls:
+    if manifest.get("controls", tokenizer.special_tokens) != tokenizer.special_tokens:
         raise ModelError(
             f"{folder / BACKEND} has other language tags than {folder / MANIFEST} names, or has them in another order. "
             "Restore the original file."

@@ -11,7 +11,7 @@ SOURCE_SPECIALS = 2  # what every family adds to a source's length
 
 
 @dataclass(frozen=True)
-class Family:
+class SpecialTokenTemplate:
     """Templates in which X and Y are the two texts, and S and L the tags of their languages."""
 
     source: str  # what the encoder reads
@@ -24,13 +24,13 @@ class Family:
         return len(self.target.split()) - 2
 
 
-NATIVE = Family("X </s> S", "L Y </s>", "<2{}>")  # models built here, YANMTT's and IndicBART
-BART = Family("<s> X </s>", "</s> <s> Y </s>")
-MBART_25 = Family("X </s> S", "L Y </s> L", "{}", "MBartTokenizer")
-MBART_50 = Family("S X </s>", "</s> L Y </s>", "{}", "MBart50Tokenizer")
+NATIVE = SpecialTokenTemplate("X </s> S", "L Y </s>", "<2{}>")  # models built here, YANMTT's and IndicBART
+BART = SpecialTokenTemplate("<s> X </s>", "</s> <s> Y </s>")
+MBART_25 = SpecialTokenTemplate("X </s> S", "L Y </s> L", "{}", "MBartTokenizer")
+MBART_50 = SpecialTokenTemplate("S X </s>", "</s> L Y </s>", "{}", "MBart50Tokenizer")
 
 
-def as_tuned_in_yanmtt(family: Family) -> Family:
+def as_tuned_in_yanmtt(family: SpecialTokenTemplate) -> SpecialTokenTemplate:
     """YANMTT trains the decoder of every official model on one start token and the text."""
     return replace(family, target="L Y </s>" if family.tag else "<s> Y </s>")
 

@@ -11,7 +11,7 @@ import sentencepiece
 
 from nmt.config.schema import TokenizerConfig
 from nmt.errors import ConfigError, DataError
-from nmt.tokenizer.export import CONTROLS, lossless_backend
+from nmt.tokenizer.export import SPECIAL_TOKENS, lossless_backend
 from nmt.tokenizer.pieces import PieceTable
 from nmt.tokenizer.template import NATIVE
 from nmt.tokenizer.wrapper import Tokenizer
@@ -63,7 +63,7 @@ def _learn(sample: list[str], vocab_size: int, reserved: int, config: TokenizerC
             sentence_iterator=iter(sample),
             model_writer=proto,
             model_type=config.algorithm,
-            vocab_size=max(vocab_size - reserved, len(CONTROLS)),
+            vocab_size=max(vocab_size - reserved, len(SPECIAL_TOKENS)),
             hard_vocab_limit=False,
             character_coverage=config.character_coverage,
             # These three make it lossless.

@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 from nmt.errors import ModelError, suggestion
 from nmt.ragged import Ragged
 from nmt.runtime.files import key_of, text_hash
-from nmt.tokenizer.export import BYTE_PIECE, add_controls
+from nmt.tokenizer.export import BYTE_PIECE, add_special_tokens
 from nmt.tokenizer.languages import UNSPACED
 from nmt.tokenizer.pieces import pieces_of
-from nmt.tokenizer.template import Family, Layout
+from nmt.tokenizer.template import Layout, SpecialTokenTemplate
 
 Flags = NDArray[np.bool_]
 
@@ -33,7 +33,7 @@ class Tokenizer:
     """Special tokens are placed by id alone: no text can produce one, and adding one moves nothing."""
 
     backend: tokenizers.Tokenizer
-    family: Family
+    template: SpecialTokenTemplate
     languages: list[str]  # those with a tag
     mask_token: str = "<mask>"
     proto: bytes | None = None  # a SentencePiece model that gives the same ids, three times as fast
@@ -51,17 +51,19 @@ class Tokenizer:
         return pieces_of(self.backend)
 
     @cached_property
-    def controls(self) -> dict[str, int]:
+    def special_tokens(self) -> dict[str, int]:
         return {token.content: i for i, token in self.backend.get_added_tokens_decoder().items() if token.special}
 
     @property
     def mask(self) -> int:
-        return self.controls[self.mask_token]
+        return self.special_tokens[self.mask_token]
 
     @cached_property
     def hash(self) -> str:
         """Of what each ordinary id means. Language tags leave it as it is."""
-        return text_hash(json.dumps([(i, piece) for i, piece in enumerate(self.pieces) if piece not in self.controls]))
+        return text_hash(
+            json.dumps([(i, piece) for i, piece in enumerate(self.pieces) if piece not in self.special_tokens])
+        )
 
     @cached_property
     def encoding_hash(self) -> str:
@@ -83,21 +85,21 @@ class Tokenizer:
 
     def language(self, code: str) -> str:
         """The code as this tokenizer spells it, or would: mBART has de_DE for de."""
-        if self.family.tag != "{}":
+        if self.template.tag != "{}":
             return code
         known = (name for name in self.languages if code.lower() in (name.lower(), name.partition("_")[0]))
         return next(known, code if "_" in code else f"{code}_XX")
 
     def with_languages(self, languages: Iterable[str]) -> "Tokenizer":
         new = [code for code in dict.fromkeys(languages) if code not in self.languages]
-        if not (new and self.family.tag):
+        if not (new and self.template.tag):
             return self
         backend = copy.deepcopy(self.backend)
-        add_controls(backend, [self.family.tag.format(code) for code in new])
-        return Tokenizer(backend, self.family, [*self.languages, *new], self.mask_token, self.proto)
+        add_special_tokens(backend, [self.template.tag.format(code) for code in new])
+        return Tokenizer(backend, self.template, [*self.languages, *new], self.mask_token, self.proto)
 
     def require_language(self, language: str) -> None:
-        if self.family.tag and language not in self.languages:
+        if self.template.tag and language not in self.languages:
             raise ModelError(
                 f"The model has no language '{language}'; it has {', '.join(self.languages)}."
                 + suggestion(language, self.languages)
@@ -105,11 +107,11 @@ class Tokenizer:
 
     def tag_id(self, language: str) -> int:
         self.require_language(language)
-        return self.controls[self.family.tag.format(language)]
+        return self.special_tokens[self.template.tag.format(language)]
 
     def layout(self, source: str, target: str) -> Layout:
-        ids = self.controls | ({"S": self.tag_id(source), "L": self.tag_id(target)} if self.family.tag else {})
-        parts = [*self.family.source.split("X"), *self.family.target.split("Y")]
+        ids = self.special_tokens | ({"S": self.tag_id(source), "L": self.tag_id(target)} if self.template.tag else {})
+        parts = [*self.template.source.split("X"), *self.template.target.split("Y")]
         return Layout(*(np.array([ids[token] for token in part.split()], np.int64) for part in parts))
 
     def encode(self, lines: Sequence[str]) -> Ragged:
@@ -119,7 +121,7 @@ class Tokenizer:
         encodings = self.backend.encode_batch_fast(lines, add_special_tokens=False)
         encoded = Ragged.from_lists([encoding.ids for encoding in encodings])
         # An imported vocabulary may have no way to spell `</s>` but as that very token.
-        encoded.ids[self.is_control[encoded.ids]] = self.controls["<unk>"]
+        encoded.ids[self.is_special[encoded.ids]] = self.special_tokens["<unk>"]
         return encoded
 
     def encode_with_masks(self, lines: Sequence[str]) -> Ragged:
@@ -133,14 +135,16 @@ class Tokenizer:
 
     def decode(self, sequences: Iterable[Sequence[int]], *, show_specials: bool = False) -> list[str]:
         """Where `<unk>` can stand for real text it is shown, or that text would vanish without a trace."""
-        hidden = () if show_specials else {i for name, i in self.controls.items() if self.lossless or name != "<unk>"}
+        hidden = (
+            () if show_specials else {i for name, i in self.special_tokens.items() if self.lossless or name != "<unk>"}
+        )
         shown = [[token for token in ids if token not in hidden] for ids in sequences]
         # Through the backend that transformers uses, so that even ill-formed bytes come out the same there.
         return list(self.backend.decode_batch(shown, skip_special_tokens=False))
 
     @cached_property
-    def is_control(self) -> Flags:
-        return np.isin(np.arange(len(self)), list(self.controls.values()))
+    def is_special(self) -> Flags:
+        return np.isin(np.arange(len(self)), list(self.special_tokens.values()))
 
     @cached_property
     def word_starts(self) -> Flags:

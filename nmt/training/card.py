@@ -23,7 +23,7 @@ print(tokenizer.batch_decode(model.generate(**inputs), skip_special_tokens=True)
 
 def model_card(plan: Plan) -> str:
     info, state, settings = plan.info, plan.state, flatten(plan.config)
-    shape, family = info.shape, info.tokenizer.family
+    shape, family = info.config, info.tokenizer.template
     languages = sorted({code.partition("_")[0] for d in info.directions for code in (d.source, d.target)} - {"xx"})
     tasks = list(dict.fromkeys(direction.task for direction in info.directions))
     chosen = [*_SETTINGS, *(f"train.{name}" for name in _TRAINING.split())]

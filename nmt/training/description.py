@@ -16,9 +16,9 @@ from nmt.training.preflight import expected_bytes, gigabytes
 PROCESS_BYTES = 500_000_000  # Python and torch, or the CUDA context
 
 
-def describe_run(plan: Plan, device: torch.device, processes: int, pass_tokens: int) -> Iterator[str]:
-    shape, train, model = plan.info.shape, plan.config.train, plan.config.model
-    memory = expected_bytes(plan, device, pass_tokens) + PROCESS_BYTES
+def describe_run(plan: Plan, device: torch.device, processes: int, micro_batch_tokens: int) -> Iterator[str]:
+    shape, train, model = plan.info.config, plan.config.train, plan.config.model
+    memory = expected_bytes(plan, device, micro_batch_tokens) + PROCESS_BYTES
     yield f"Device   {describe(device)} x {processes}, {train.precision}, about {gigabytes(memory)} of memory each"
     yield (
         f"Model    {shape.architecture}, {shape.encoder_layers}+{shape.decoder_layers} layers "
@@ -28,7 +28,8 @@ def describe_run(plan: Plan, device: torch.device, processes: int, pass_tokens: 
         + (f", frozen: {', '.join(model.freeze)}" if model.freeze else "")
     )
     batch = f"{train.batch_tokens:,} target tokens" if train.batch_tokens else f"{train.batch_examples:,} examples"
-    yield f"Batches  {batch} an update; at most {pass_tokens:,} tokens a pass and {plan.info.max_length:,} an example"
+    limits = f"{micro_batch_tokens:,} tokens a micro-batch and {plan.info.max_length:,} an example"
+    yield f"Batches  {batch} an update; at most {limits}"
     budgets = (f"{size:,.10g} {unit}" for unit in ("steps", "epochs", "minutes") if (size := getattr(train, unit)))
     warmup = "a tenth of the time" if plan.state.warmup_steps is None else f"{plan.state.warmup_steps:,} updates"
     yield (

@@ -65,9 +65,9 @@ def _examples(plan: Plan, count: int) -> Iterator[Text]:
 def _highlighted(ids: list[int], tokenizer: Tokenizer) -> Text:
     """Styles go by id, so that text which merely looks like a mask or a tag stays plain."""
     text, previous = Text(), list[int]()
-    for is_control, run in itertools.groupby(ids, tokenizer.is_control.__getitem__):
+    for is_special, run in itertools.groupby(ids, tokenizer.is_special.__getitem__):
         tokens = list(run)
-        if is_control:
+        if is_special:
             for token in tokens:
                 text.append(tokenizer.pieces[token], "bold yellow" if token == tokenizer.mask else "bold cyan")
             previous = tokens[-1:]

@@ -14,7 +14,7 @@ from torch.utils import serialization
 from nmt.config.schema import TrainConfig
 from nmt.data.examples import Examples
 from nmt.models.batch import Batch
-from nmt.models.compilation import fusing
+from nmt.models.compilation import compiling
 from nmt.models.loss import Objective
 from nmt.models.trainable import unmerged_weights
 from nmt.models.transformer import Transformer
@@ -96,7 +96,7 @@ class Learner:
     def _backward(self, batch: Batch, weight: float) -> Tensor:
         device, dtype = self.model.device, DTYPES[self._config.precision]
         scaled = self.scaler.scale(torch.full((), weight, device=device))
-        with fusing(self.compiled):
+        with compiling(self.compiled):
             with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
                 loss: Tensor = self._replica(batch, self._objective, scaled)
             loss.backward()

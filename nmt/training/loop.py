@@ -15,7 +15,7 @@ from nmt.models.folder import generation_config, save_model
 from nmt.models.trainable import merged_weights
 from nmt.planning.plan import Plan
 from nmt.runtime.distributed import Cluster
-from nmt.runtime.randomness import derive
+from nmt.runtime.randomness import fold_in
 from nmt.training.card import model_card
 from nmt.training.feed import Update, updates
 from nmt.training.learner import Learner
@@ -35,7 +35,7 @@ class Loop:
     ) -> None:
         self.plan, self.learner, self.validator, self.cluster, self.monitor = plan, learner, validator, cluster, monitor
         self.config, self.state = plan.config.train, plan.state
-        self.pass_tokens = self.config.micro_batch_tokens or plan.info.max_length
+        self.micro_batch_tokens = self.config.micro_batch_tokens or plan.info.max_length
         self.schedule = Schedule(self.config, sum(map(len, plan.train)))
         self.checkpoints = Checkpoints(run)
         self.saved_step, self.saved_seconds = self.state.step, self.state.seconds
@@ -44,7 +44,7 @@ class Loop:
 
     def run(self, requests: StopRequests) -> None:
         self.rescore_best()
-        with closing(updates(self.plan, self.schedule, self.learner, self.cluster, self.pass_tokens)) as feed:
+        with closing(updates(self.plan, self.schedule, self.learner, self.cluster, self.micro_batch_tokens)) as feed:
             while True:
                 if self.validator.sets and self.schedule.validation_due(self.state):
                     self.save()  # first, so that neither a slow validation nor a failed one can cost an update
@@ -61,8 +61,8 @@ class Loop:
         """Returns the signal by which any process was asked to stop, or 0."""
         state, cluster = self.state, self.cluster
         tokens, rate, position = update.tokens, self.schedule.rate(state), sum(state.cursor.taken)
-        torch.manual_seed(int(derive(derive(self.plan.config.seed, -position), cluster.rank + 1)[0]))  # for dropout
-        loss, norm = self.learner.update(update.passes, tokens, rate)
+        torch.manual_seed(int(fold_in(fold_in(self.plan.config.seed, -position), cluster.rank + 1)[0]))  # for dropout
+        loss, norm = self.learner.update(update.micro_batches, tokens, rate)
 
         stop = requests.signal
         loss, state.seconds, stop_signals, stopping = cluster.sum(loss, self.clock(), stop, bool(stop))
@@ -105,7 +105,7 @@ class Loop:
         )
 
     def validate(self) -> None:
-        validation = self.validator(self.learner.model, self.pass_tokens)
+        validation = self.validator(self.learner.model, self.micro_batch_tokens)
         taken = self.cluster.sum(self.clock())[0] - self.state.seconds
         self.state.next_validation_seconds = self.state.seconds + taken / MAX_VALIDATION_SHARE
         is_best = self.state.record_validation(validation.figure, validation.scores, self.schedule.progress(self.state))
@@ -115,14 +115,14 @@ class Loop:
 
     def rescore_best(self) -> None:
         """After a change of dev sets or measure, the best model so far competes under the new ones."""
-        state, shape = self.state, self.plan.info.shape
+        state, shape = self.state, self.plan.info.config
         if (
             state.best_step
             and not state.best_figure
             and not damage_in(folder := self.checkpoints.path(state.best_step))
         ):
             model = create_model(shape, weights=load_weights(folder, shape)).to(self.cluster.device)
-            validation = self.validator(model, self.pass_tokens)
+            validation = self.validator(model, self.micro_batch_tokens)
             state.best_figure, state.best_scores = validation.figure, validation.scores
 
     def save_due(self) -> bool:
@@ -135,7 +135,7 @@ class Loop:
         state, every = self.state, self.config.keep_every
         if every and state.step % every == 0 and state.step not in state.kept:
             state.kept = [*state.kept, state.step]
-        with self.cluster.together():
+        with self.cluster.sync_errors():
             if self.monitor:
                 state.metrics_bytes, state.loss_scale = self.monitor.sync(), self.learner.scaler.state_dict()
                 self.checkpoints.save(self.plan.config, self.plan.identity, state, self.write_tensors)

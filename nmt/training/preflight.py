@@ -32,14 +32,14 @@ def gigabytes(size: float) -> str:
 
 def fixed_bytes(plan: Plan, device: torch.device) -> int:
     """Weights, gradients and optimizer state, and the loss's block of logits and its gradient for the embeddings."""
-    shape, learning = plan.info.shape, (4 + _OPTIMIZER_BYTES) * plan.trained_parameters
+    shape, learning = plan.info.config, (4 + _OPTIMIZER_BYTES) * plan.trained_parameters
     logits = block_rows(shape.vocab_size, shape.d_model, device) * shape.vocab_size + 2 * TILE_LOGITS[device.type]
     return 4 * shape.parameters + learning + 8 * shape.vocab_size * shape.d_model + 4 * logits
 
 
 def bytes_per_token(plan: Plan, device: torch.device) -> int:
     """The activations of one source token and one target token, estimated from above."""
-    shape, train, rates = plan.info.shape, plan.config.train, plan.info.rates
+    shape, train, rates = plan.info.config, plan.config.train, plan.info.dropout
     scores = (plan.longest + LENGTH_STEP) * shape.heads * (3 if rates.attention_dropout else 1) * (device.type == "cpu")
     attention = 9 * shape.d_model + scores
     encoder = attention + 3 * shape.d_model + (3 if rates.activation_dropout else 2) * shape.ffn_dim
@@ -49,9 +49,9 @@ def bytes_per_token(plan: Plan, device: torch.device) -> int:
     return (4 if train.precision == "fp32" else 3) * train.copies * (layers + encoder + attention)
 
 
-def expected_bytes(plan: Plan, device: torch.device, pass_tokens: int) -> int:
+def expected_bytes(plan: Plan, device: torch.device, micro_batch_tokens: int) -> int:
     """What a long run adds to its process. On a CPU, the freed memory that it keeps for speed fragments."""
-    activations = pass_tokens * bytes_per_token(plan, device)
+    activations = micro_batch_tokens * bytes_per_token(plan, device)
     return fixed_bytes(plan, device) + activations * (2 if device.type == "cpu" else 1)
 
 
@@ -66,7 +66,7 @@ def largest_pass(plan: Plan, device: torch.device, processes: int) -> int:
 
 def check_memory(plan: Plan, cluster: Cluster) -> int:
     """Refuses what cannot fit, before it is allocated. Returns the largest micro-batch size that should."""
-    shape, train, device = plan.info.shape, plan.config.train, cluster.device
+    shape, train, device = plan.info.config, plan.config.train, cluster.device
     fixed, free = fixed_bytes(plan, device), free_memory(device)
     room = int((USABLE_MEMORY * free - fixed) / bytes_per_token(plan, device))
     if room <= 0:
@@ -92,7 +92,7 @@ def _pass_too_large(tokens: int) -> RunError:
 
 
 def check_disk(plan: Plan, run: Path) -> None:
-    weights = 4 * plan.info.shape.parameters
+    weights = 4 * plan.info.config.parameters
     checkpoints = max(plan.config.train.keep + 2 - len(Checkpoints(run).steps()), 1)  # the best, and one being written
     needed, free = (3 * checkpoints + 2) * weights, shutil.disk_usage(run).free
     if needed > free:

@@ -63,7 +63,7 @@ def train(config: Config, command: Command) -> Result:
     with ExitStack() as stack:
         stack.callback(keep_freed_memory)  # back to the limit that suits a program which goes on
         resumed = None
-        with cluster.together():
+        with cluster.sync_errors():
             if cluster.is_main:
                 stack.enter_context(claimed(run))
                 resumed = Checkpoints(run).newest_intact()
@@ -80,33 +80,37 @@ def train(config: Config, command: Command) -> Result:
 def _prepare(
     config: Config, command: Command, cluster: Cluster, run: Path, resumed: Checkpoint | None
 ) -> tuple[Plan, Learner, Validator]:
-    with cluster.together():
+    with cluster.sync_errors():
         tracker_classes(config.train.trackers)
         flops = sustained_flops(config.train, cluster.device)
     [flops] = cluster.sum(flops)
-    with cluster.together():
+    with cluster.sync_errors():
         plan = make_plan(config, command, cluster.device, resumed, flops)
         validator = Validator(plan, cluster)
-        pass_tokens = preflight.check_memory(plan, cluster)
+        micro_batch_tokens = preflight.check_memory(plan, cluster)
         if cluster.is_main:
             preflight.check_disk(plan, run)
     inputs = plan.identity, plan.info.tokenizer.hash
     if any(other != inputs for other in cluster.gather(inputs)):
         raise RunError("The processes read different files under the same names. Put the data on a shared disk.")
-    with cluster.together():
-        keep_freed_memory(preflight.expected_bytes(plan, cluster.device, pass_tokens) * (cluster.device.type == "cpu"))
+    with cluster.sync_errors():
+        keep_freed_memory(
+            preflight.expected_bytes(plan, cluster.device, micro_batch_tokens) * (cluster.device.type == "cpu")
+        )
         learner = _create_learner(plan, cluster)
-        pass_tokens = preflight.rehearse(learner, plan, pass_tokens)
-        validator.rehearse(learner.model, pass_tokens)
-    pass_tokens = min(cluster.gather(pass_tokens))
-    plan = replace(plan, config=replace(plan.config, train=replace(plan.config.train, micro_batch_tokens=pass_tokens)))
+        micro_batch_tokens = preflight.rehearse(learner, plan, micro_batch_tokens)
+        validator.rehearse(learner.model, micro_batch_tokens)
+    micro_batch_tokens = min(cluster.gather(micro_batch_tokens))
+    plan = replace(
+        plan, config=replace(plan.config, train=replace(plan.config.train, micro_batch_tokens=micro_batch_tokens))
+    )
     if plan.continues:
         changed = plan.continues.config.train.optimizer != plan.config.train.optimizer
         learner.load_optimizers(plan.continues.folder / OPTIMIZER, weights_only=changed)
     learner.join()
 
     corpora = (line for _, lines in describe_corpora(plan) for line in lines)
-    for line in (*describe_run(plan, cluster.device, cluster.size, pass_tokens), *corpora):
+    for line in (*describe_run(plan, cluster.device, cluster.size, micro_batch_tokens), *corpora):
         log.info(line)
     if resumed:
         log.info(f"Resuming at step {plan.state.step:,}.")
@@ -118,10 +122,10 @@ def _prepare(
 
 def _create_learner(plan: Plan, cluster: Cluster) -> Learner:
     torch.manual_seed(plan.config.seed)
-    shape, weights = plan.info.shape, None
-    if plan.weights and plan.saved_shape:
-        weights = with_vocab_size(load_weights(plan.weights, plan.saved_shape), shape.vocab_size)
-    model = create_model(shape, plan.info.rates, weights)
+    shape, weights = plan.info.config, None
+    if plan.weights and plan.saved_config:
+        weights = with_vocab_size(load_weights(plan.weights, plan.saved_config), shape.vocab_size)
+    model = create_model(shape, plan.info.dropout, weights)
     choose_trainable(model, plan.config.model)
     learner = Learner(model.to(cluster.device), plan.config.train, cluster)
     if plan.state.loss_scale:

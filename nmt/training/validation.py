@@ -15,9 +15,9 @@ from nmt.data.sampler import Draw
 from nmt.data.sources.text import read_aligned
 from nmt.errors import ConfigError
 from nmt.evaluation.metrics import evaluate
-from nmt.generation.generator import Decoder
-from nmt.generation.model import divided
-from nmt.models.inference import frozen_model
+from nmt.generation.generator import SequenceGenerator
+from nmt.generation.model import distributed_map
+from nmt.models.inference import optimize_for_inference
 from nmt.models.trainable import merged_weights
 from nmt.models.transformer import Transformer
 from nmt.planning.plan import Plan
@@ -66,11 +66,11 @@ class Validator:
                 f"train.select_by: {self._select_by} needs a dev set with outputs to score, not denoising."
             )
 
-    def __call__(self, model: Transformer, pass_tokens: int) -> Validation:
-        model = frozen_model(model.shape, merged_weights(model))
+    def __call__(self, model: Transformer, micro_batch_tokens: int) -> Validation:
+        model = optimize_for_inference(model.config, merged_weights(model))
         by_set, notes = [], list[str]()
         for index, dev in enumerate(self.sets):
-            loss = self._cluster.sum(self._loss(model, index, len(dev.corpus), pass_tokens))[0]
+            loss = self._cluster.sum(self._loss(model, index, len(dev.corpus), micro_batch_tokens))[0]
             by_set.append({"loss": loss / dev.corpus.report.target_tokens} | self._metrics(model, dev, notes))
 
         names = dict.fromkeys(name for values in by_set for name in values)
@@ -81,34 +81,36 @@ class Validator:
         leading = [values[dev.metrics[0]] for dev, values in pairs if dev.metrics and self._select_by != "loss"]
         return Validation(scores, [fmean(leading or [0]), -scores["dev_loss"]], notes)
 
-    def rehearse(self, model: Transformer, pass_tokens: int) -> None:
+    def rehearse(self, model: Transformer, micro_batch_tokens: int) -> None:
         """Takes each dev set's longest lines through every stage, without waiting for the other processes."""
-        model = frozen_model(model.shape, merged_weights(model)) if self.sets else model
+        model = optimize_for_inference(model.config, merged_weights(model)) if self.sets else model
         for index, dev in enumerate(self.sets):
-            self._loss(model, index, self._cluster.size, pass_tokens)
+            self._loss(model, index, self._cluster.size, micro_batch_tokens)
             if dev.metrics:
                 longest = dict(enumerate(sorted(dev.sources, key=len)[-4:]))
                 brief = replace(self._plan.info.search, max_length=3)
-                decoded = Decoder(model, self._plan.info, dev.corpus.direction, brief)(longest, Incidents())
+                decoded = SequenceGenerator(model, self._plan.info, dev.corpus.direction, brief)(longest, Incidents())
                 outputs = [best[0].text for best in decoded.values()]
                 evaluate(outputs, dev.references[: len(outputs)], dev.corpus.direction.target, dev.metrics)
 
     @torch.no_grad()
-    def _loss(self, model: Transformer, index: int, count: int, pass_tokens: int) -> float:
+    def _loss(self, model: Transformer, index: int, count: int, micro_batch_tokens: int) -> float:
         """This process's part of the summed loss on a dev set's `count` longest examples, in fp32, unsmoothed."""
         spans = self.sets[index].corpus.spans
         everything = Draw(np.full(len(spans), index), np.arange(len(spans)), spans)
         longest = everything[np.argsort(spans[:, TARGET_LENGTH], kind="stable")[-count:]]
         own = share_of(longest, self._cluster.rank, self._cluster.size)
-        batches = (to_batch(examples, model) for examples in self._maker.passes(own, pass_tokens))
+        batches = (to_batch(examples, model) for examples in self._maker.micro_batches(own, micro_batch_tokens))
         return -sum(float(model.log_probabilities(batch).sum()) for batch in batches)
 
     def _metrics(self, model: Transformer, dev: DevSet, notes: list[str]) -> dict[str, float]:
         if not dev.metrics:
             return {}
         info, direction, incidents = self._plan.info, dev.corpus.direction, Incidents()
-        decoder = Decoder(model, info, direction, info.search)
-        outputs = [best[0].text for best in divided(dict(enumerate(dev.sources, 1)), decoder, self._cluster, incidents)]
+        decoder = SequenceGenerator(model, info, direction, info.search)
+        outputs = [
+            best[0].text for best in distributed_map(dict(enumerate(dev.sources, 1)), decoder, self._cluster, incidents)
+        ]
         notes.extend(f"{dev.name}: {incident}" for incident in incidents)
         shown = 0 if self._plan.config.train.trackers else SAMPLES  # many trackers record the terminal
         for source, output in zip(dev.sources[:shown], outputs, strict=False):

@@ -106,18 +106,22 @@ def test_noise_is_fresh_every_epoch_and_spares_tags_and_targets(tokenizer, tmp_p
     visits = [next(stream) for _ in range(5)]
     assert len({tuple(visit.source.ids) for visit in visits}) == 5
     assert all(
-        visit.source.ids[-2:].tolist() == [tokenizer.controls["</s>"], tokenizer.tag_id("en")] for visit in visits
+        visit.source.ids[-2:].tolist() == [tokenizer.special_tokens["</s>"], tokenizer.tag_id("en")] for visit in visits
     )
     assert {text_pairs(visit, tokenizer)[0][1] for visit in visits} == {LONG}
 
 
 @given(st.integers(1, 5), st.integers(40, 300), st.integers(1, 30))
-def test_processes_and_passes_divide_an_update_without_changing_it(tokenizer, processes, pass_tokens, count):
+def test_processes_and_passes_divide_an_update_without_changing_it(tokenizer, processes, micro_batch_tokens, count):
     corpora = [corpus_of(tokenizer, settings, 40) for settings in (pair("dev"), {"text": str(DATA / "mono.dev.de")})]
     maker = ExampleMaker(corpora, tokenizer, NoiseConfig(), 40, 1)
     draw = Sampler([corpus.spans for corpus in corpora], 1, Cursor.start([0.5, 0.5])).draw(examples=count)
-    passes = [part for rank in range(processes) for part in maker.passes(share_of(draw, rank, processes), pass_tokens)]
-    assert all(0 < max(len(part.source.ids), len(part.target.ids)) <= pass_tokens for part in passes)
+    passes = [
+        part
+        for rank in range(processes)
+        for part in maker.micro_batches(share_of(draw, rank, processes), micro_batch_tokens)
+    ]
+    assert all(0 < max(len(part.source.ids), len(part.target.ids)) <= micro_batch_tokens for part in passes)
     divided, whole = (
         sorted(p for x in xs for p in zip(x.source, x.labels, strict=True)) for xs in (passes, [maker(draw)])
     )

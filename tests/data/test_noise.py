@@ -10,14 +10,14 @@ import nmt
 from nmt.config.schema import NoiseConfig
 from nmt.data.sources.text import read_lines
 from nmt.data.transforms.noise import Noise
-from nmt.runtime.randomness import derive
+from nmt.runtime.randomness import fold_in
 from tests.helpers import CORPORA, DATA, lines_of, write_lines
 
 WORDS = sorted({word for line in lines_of(DATA / "mono.de") for word in line.split() if word.isalpha()})
 
 
 def noised(tokenizer, lines, room=10_000, seed=1, first=0, **settings):
-    keys = derive(seed, first + np.arange(len(lines)))
+    keys = fold_in(seed, first + np.arange(len(lines)))
     config = NoiseConfig(**{"random_ratio": 0, "permute_ratio": 0} | settings)
     return Noise(config, tokenizer, room)(tokenizer.encode(lines), keys)
 
@@ -87,7 +87,7 @@ def test_the_stated_share_of_masks_becomes_ordinary_random_tokens(tokenizer):
     masked, replaced = (noised(tokenizer, random_lines(50, 1000), random_ratio=ratio).ids for ratio in (0, 0.25))
     stand_ins = replaced[masked != replaced]
     assert len(stand_ins) / (masked == tokenizer.mask).sum() == pytest.approx(0.25, abs=0.02)
-    assert not tokenizer.is_control[stand_ins].any()
+    assert not tokenizer.is_special[stand_ins].any()
     assert len(set(stand_ins)) > 500
 
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from nmt.data import sampling
 from nmt.data.corpus import SOURCE_START
 from nmt.data.sampler import Cursor, Sampler, sampling_shares
-from nmt.runtime.randomness import derive, permute
+from nmt.runtime.randomness import fold_in, permute
 
 sizes = st.lists(st.integers(1, 60), min_size=1, max_size=4)
 temperatures = st.sampled_from([1, 1.43, 5])
@@ -79,7 +79,7 @@ def test_epochs_and_seeds_shuffle_differently_and_globally():
 
 def test_shuffling_works_past_32_bits():
     size = 2**40 + 3
-    places = permute(np.arange(size - 10_000, size), size, derive(1, np.zeros(10_000, np.int64)))
+    places = permute(np.arange(size - 10_000, size), size, fold_in(1, np.zeros(10_000, np.int64)))
     assert len(set(places)) == 10_000
     assert 0 <= places.min() < 0.01 * size < 0.99 * size < places.max() < size
 

@@ -36,7 +36,7 @@ def test_a_new_language_starts_as_its_relative_and_old_directions_still_work(tra
         == before.generate(LINES)
         == transformers_outputs(grown, LINES)
     )
-    assert len(set(after.info.tokenizer.controls.values())) == len(before.info.tokenizer.controls) + 2
+    assert len(set(after.info.tokenizer.special_tokens.values())) == len(before.info.tokenizer.special_tokens) + 2
 
 
 def test_new_subwords_shorten_the_new_text_and_move_no_id(any_model, tmp_path):

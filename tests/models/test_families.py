@@ -87,7 +87,7 @@ def test_text_never_becomes_a_control_token_and_unk_is_never_hidden(tmp_path, fa
     save_family(tmp_path, family)
     tokenizer = nmt.load(tmp_path, device="cpu").info.tokenizer
     encoded = tokenizer.encode(["a </s> b <2de> de_DE <mask> [MASK] <pad>", "鹰"])
-    assert {tokenizer.pieces[i] for i in encoded.ids if tokenizer.is_control[i]} <= {"<unk>"}
+    assert {tokenizer.pieces[i] for i in encoded.ids if tokenizer.is_special[i]} <= {"<unk>"}
     assert tokenizer.decode(encoded)[1] == ("鹰" if family == "bart" else "<unk>")
 
 
@@ -124,7 +124,7 @@ def test_another_architecture_or_a_missing_tokenizer_is_refused_by_name(tmp_path
     with pytest.raises(ModelError, match="100 embeddings but a tokenizer of"):
         nmt.load(tmp_path)
     (tmp_path / "config.json").write_text(json.dumps(config | {"no_scale_attention_embedding": False}))
-    assert nmt.load(tmp_path).info.tokenizer.family.target == "L Y </s>"  # as YANMTT, which wrote that key, tunes it
+    assert nmt.load(tmp_path).info.tokenizer.template.target == "L Y </s>"  # as YANMTT, which wrote that key, tunes it
     (tmp_path / "config.json").write_text(json.dumps(config | {"no_scale_attention_embedding": True}))
     with pytest.raises(ModelError, match="no_scale_attention_embedding"):
         nmt.load(tmp_path)
@@ -170,4 +170,4 @@ def test_bart_large_cnn_summarizes_as_in_transformers_with_its_own_settings():
 def test_a_model_that_states_no_length_is_not_stopped_at_20_tokens(tmp_path):
     save_family(tmp_path, "mbart25")
     info = nmt.load(tmp_path, device="cpu").info
-    assert info.search.max_length == info.shape.positions > 20
+    assert info.search.max_length == info.config.positions > 20

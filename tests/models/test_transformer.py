@@ -7,11 +7,11 @@ from transformers import AutoConfig, AutoModelForSeq2SeqLM
 
 from nmt.models import attention, loss
 from nmt.models.batch import Batch
-from nmt.models.config import Shape
+from nmt.models.config import TransformerConfig
 from nmt.models.dropout import draw, dropout
 from nmt.models.factory import create_model, load_weights, with_vocab_size
 from nmt.models.folder import stock_config
-from nmt.models.transformer import Dropouts
+from nmt.models.transformer import DropoutConfig
 from nmt.ragged import Ragged
 
 SIZES = {"vocab_size": 50, "d_model": 16, "heads": 4, "ffn_dim": 24, "encoder_layers": 2, "decoder_layers": 3}
@@ -23,7 +23,7 @@ DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 def twins(folder, **options):
     """transformers' model with random values in every tensor, and ours, loaded from its file."""
     torch.manual_seed(0)
-    shape = Shape(**SIZES, **options)
+    shape = TransformerConfig(**SIZES, **options)
     theirs = AutoModelForSeq2SeqLM.from_config(AutoConfig.for_model(**stock_config(shape), dropout=0.0))
     for tensor in theirs.state_dict().values():
         tensor.add_(0.2 * torch.randn_like(tensor))
@@ -74,7 +74,7 @@ def test_r_drop_has_the_gradient_of_its_papers_loss(monkeypatch):
     monkeypatch.setattr(loss, "block_rows", lambda *sizes: 90)
     sides = random_sides(LENGTHS["mixed"])
     model, batch, count = (
-        create_model(Shape(**SIZES), Dropouts(0.3)),
+        create_model(TransformerConfig(**SIZES), DropoutConfig(0.3)),
         batch_of(sides, twice=True),
         sum(map(len, sides[2])),
     )
@@ -108,7 +108,7 @@ def test_recomputing_activations_gives_the_same_gradients_under_dropout():
     gradients = []
     for recompute in (False, True):
         torch.manual_seed(0)
-        model = create_model(Shape(**SIZES), Dropouts(0.3, 0.2, 0.1))
+        model = create_model(TransformerConfig(**SIZES), DropoutConfig(0.3, 0.2, 0.1))
         model.encoder.recompute = model.decoder.recompute = recompute
         model(batch_of(random_sides(LENGTHS["mixed"]))).backward()
         gradients.append([parameter.grad for parameter in model.parameters()])
@@ -125,9 +125,12 @@ def test_dropout_drops_its_share_afresh_and_keeps_the_mean(dtype):
     assert not dropped.equal(dropout(ones, 0.3, draw(ones, 0.3)))
 
 
-@pytest.mark.parametrize("kind", vars(Dropouts()))
+@pytest.mark.parametrize("kind", vars(DropoutConfig()))
 def test_each_dropout_acts_in_training_alone(kind):
-    model, batch = create_model(Shape(**SIZES), Dropouts(**{kind: 0.3})), batch_of(random_sides(LENGTHS["one"]))
+    model, batch = (
+        create_model(TransformerConfig(**SIZES), DropoutConfig(**{kind: 0.3})),
+        batch_of(random_sides(LENGTHS["one"])),
+    )
     assert model(batch) != model(batch)
     assert model.eval()(batch) == model(batch)
 
@@ -142,13 +145,18 @@ def test_a_grown_vocabulary_keeps_the_old_logits(tmp_path):
     model, _ = twins(tmp_path)
     batch = batch_of(random_sides(LENGTHS["one"]))
     before = model.logits(model.hidden_states(batch))
-    model = create_model(Shape(**SIZES | {"vocab_size": 52}), weights=with_vocab_size(model.state_dict(), 52))
+    model = create_model(
+        TransformerConfig(**SIZES | {"vocab_size": 52}), weights=with_vocab_size(model.state_dict(), 52)
+    )
     torch.testing.assert_close(model.logits(model.hidden_states(batch))[:, :-2], before)
 
 
 def test_in_a_new_model_like_attends_to_like_and_the_source_is_passed_on():
     torch.manual_seed(0)
-    block, x = create_model(Shape(**SIZES | {"d_model": 128})).decoder.layers[0].encoder_attn, torch.randn(20, 128)
+    block, x = (
+        create_model(TransformerConfig(**SIZES | {"d_model": 128})).decoder.layers[0].encoder_attn,
+        torch.randn(20, 128),
+    )
     queries, keys, values = (part.view(20, 4, -1).transpose(0, 1) for part in block.project(x, "qkv").chunk(3, dim=1))
     mixed = attention.attend(queries[None], keys[None], values[None], torch.zeros(()))[0].transpose(0, 1).flatten(1)
     assert torch.cosine_similarity(block.out_proj(mixed), x).min() > 0.7

@@ -209,7 +209,7 @@ def test_the_micro_batch_shrinks_until_the_worst_pass_fits(tmp_path, monkeypatch
 
 def test_the_memory_estimate_covers_what_autograd_keeps(trained):
     plan, kept = make_plan(load_config(trained / "config.yaml"), "finetune", torch.device("cpu"), None), {}
-    model, length = create_model(plan.info.shape, plan.info.rates), plan.train[0].report.longest_target
+    model, length = create_model(plan.info.config, plan.info.dropout), plan.train[0].report.longest_target
 
     def keep(tensor):
         kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()

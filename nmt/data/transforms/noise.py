@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from nmt.config.schema import NoiseConfig
 from nmt.data.transforms.sentences import Marks, punctuation
 from nmt.ragged import Ints, Ragged, positions_of, starts_of
-from nmt.runtime.randomness import Keys, derive, uniform
+from nmt.runtime.randomness import Keys, fold_in, uniform
 from nmt.tokenizer.wrapper import Flags, Tokenizer
 
 _BUDGET, _LENGTH, _PLACE, _CHOICE, _ORDER, _DELETION, _REPLACEMENT, _TOKEN = range(1, 9)  # streams of an example's key
@@ -19,7 +19,7 @@ class Noise:
     def __init__(self, config: NoiseConfig, tokenizer: Tokenizer, room: int) -> None:
         """`room` is how many subwords and masks a source may have."""
         self._config, self._tokenizer, self._room = config, tokenizer, room
-        self._ordinary = np.flatnonzero(~tokenizer.is_control)
+        self._ordinary = np.flatnonzero(~tokenizer.is_special)
         mean = config.mean_span_words
         masses = [math.exp(k * math.log(mean) - mean - math.lgamma(k + 1)) for k in range(int(4 * mean) + 20)]
         self._poisson = np.cumsum(masses)
@@ -90,7 +90,7 @@ class Noise:
         """The example, first word and length of each span, in the order of the text."""
         # Rounding at random keeps the ratio true on average even for lines of two or three words.
         ratio = self._config.mask_ratio / (1 - self._config.delete_ratio)  # both are shares of the clean text
-        budget = (ratio * words + uniform(derive(keys, _BUDGET))).astype(np.int64)
+        budget = (ratio * words + uniform(fold_in(keys, _BUDGET))).astype(np.int64)
         # Spans go into the gaps around the words that stay, one to a gap, so they neither overlap nor touch.
         gaps = words - budget + 1
         example = _owners(gaps)
@@ -121,7 +121,7 @@ def _count(flags: Flags, text: Ragged) -> Ints:
 
 def _draws(keys: Keys, stream: int, counts: Ints) -> Keys:
     """That many random numbers for each example."""
-    return derive(np.repeat(derive(keys, stream), counts), positions_of(counts))
+    return fold_in(np.repeat(fold_in(keys, stream), counts), positions_of(counts))
 
 
 def _shuffle(example: Ints, draws: Keys) -> Ints:

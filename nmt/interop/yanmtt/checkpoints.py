@@ -10,12 +10,12 @@ import torch
 from nmt.config.schema import SearchConfig
 from nmt.editing.saved import Saved
 from nmt.errors import ConfigError, ModelError, require_choice
-from nmt.models.config import POSITION_OFFSET, Shape
+from nmt.models.config import POSITION_OFFSET, TransformerConfig
 from nmt.models.factory import checked
 from nmt.models.folder import ModelInfo, read_info
 from nmt.models.hub import find_model
 from nmt.models.transformer import ACTIVATIONS
-from nmt.models.weights import TABLE, Weights, own_names, read_tensors
+from nmt.models.weights import TABLE, StateDict, own_names, read_tensors
 from nmt.runtime.files import new_folder
 from nmt.tokenizer.foreign import load_foreign_tokenizer
 from nmt.tokenizer.template import as_tuned_in_yanmtt
@@ -49,7 +49,9 @@ def from_yanmtt(
         if official:
             info = _as_tuned(read_info(find_model(official)))
         else:
-            shape = Shape(**_sizes(weights), heads=heads or 0, activation=activation, scale_embedding=scale_embedding)
+            shape = TransformerConfig(
+                **_sizes(weights), heads=heads or 0, activation=activation, scale_embedding=scale_embedding
+            )
             words = load_foreign_tokenizer(Path(str(tokenizer)).expanduser(), shape.architecture)
             if len(words) != shape.vocab_size:
                 raise ModelError(
@@ -57,11 +59,11 @@ def from_yanmtt(
                     "Give the tokenizer that it was trained with."
                 )
             info = ModelInfo(shape, words, [], shape.positions, SearchConfig(max_length=shape.positions), imported=True)
-        Saved(info, checked(weights, info.shape, path)).with_tokenizer(info.tokenizer).save(folder)
+        Saved(info, checked(weights, info.config, path)).with_tokenizer(info.tokenizer).save(folder)
     return Path(output)
 
 
-def _weights(path: Path) -> Weights:
+def _weights(path: Path) -> StateDict:
     saved = read_tensors(path)
     saved = saved.get("model", saved) if isinstance(saved, dict) else {}
     weights = own_names({name: t for name, t in saved.items() if isinstance(t, torch.Tensor)}, path)
@@ -72,7 +74,7 @@ def _weights(path: Path) -> Weights:
     return weights
 
 
-def _sizes(weights: Weights) -> dict[str, Any]:
+def _sizes(weights: StateDict) -> dict[str, Any]:
     def depth(stack: str) -> int:
         return len({found[1] for name in weights if (found := re.match(rf"{stack}\.layers\.(\d+)", name))})
 
@@ -87,7 +89,7 @@ def _sizes(weights: Weights) -> dict[str, Any]:
 
 
 def _as_tuned(info: ModelInfo) -> ModelInfo:
-    family = as_tuned_in_yanmtt(info.tokenizer.family)
+    family = as_tuned_in_yanmtt(info.tokenizer.template)
     return replace(
-        info, tokenizer=replace(info.tokenizer, family=family), search=SearchConfig(max_length=info.max_length)
+        info, tokenizer=replace(info.tokenizer, template=family), search=SearchConfig(max_length=info.max_length)
     )

@@ -22,16 +22,16 @@ from nmt.runtime.files import (
     PARTIAL,
     file_hash,
     read_json,
-    read_versioned,
     remove,
     staged,
     write_json,
     write_text,
-    write_versioned,
 )
+from nmt.runtime.formats import Format
 
 log = logging.getLogger(__name__)
 
+CHECKPOINT_FORMAT = Format()
 OPTIMIZER, RECORD = "optimizer.pt", "checkpoint.json"
 _IF_UNRECORDED = {"train": {"r_drop": 0}}  # how a run trained whose record lacks the setting
 
@@ -55,7 +55,7 @@ class Checkpoint:
 
     @classmethod
     def read(cls, folder: Path) -> "Checkpoint":
-        record = read_versioned(folder / RECORD)
+        record = CHECKPOINT_FORMAT.read(folder / RECORD)
         state = State(**record["state"] | {"cursor": Cursor(**record["state"]["cursor"])})
         return cls(folder, load_config(_IF_UNRECORDED, record["config"]), Identity(**record["identity"]), state)
 
@@ -112,13 +112,13 @@ class Checkpoints:
         record: dict[str, Any] = {"config": asdict(config), "identity": asdict(identity), "state": asdict(state)}
         try:
             if folder.exists():
-                write_versioned(folder / RECORD, read_versioned(folder / RECORD) | record)
+                CHECKPOINT_FORMAT.write(folder / RECORD, CHECKPOINT_FORMAT.read(folder / RECORD) | record)
                 return
             self.folder.mkdir(exist_ok=True)
             with staged(folder) as aside:
                 aside.mkdir()
                 write_tensors(aside)
-                write_versioned(aside / RECORD, record | {"sha256": _hashes(sorted(aside.iterdir()))})
+                CHECKPOINT_FORMAT.write(aside / RECORD, record | {"sha256": _hashes(sorted(aside.iterdir()))})
             self._written = state.step
         except (OSError, RuntimeError, SafetensorError) as error:  # torch reports a failed write as a RuntimeError
             raise RunError(

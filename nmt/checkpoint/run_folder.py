@@ -9,8 +9,10 @@ from filelock import FileLock, Timeout
 
 from nmt.checkpoint.checkpoints import Checkpoints
 from nmt.errors import NmtError, RunError
-from nmt.runtime.files import read_versioned, remove_partial, write_versioned
+from nmt.runtime.files import remove_partial
+from nmt.runtime.formats import Format
 
+RUN_FORMAT = Format()
 MARKER, LOCK, FAILURE = "run.json", ".lock", "failure.txt"
 
 
@@ -30,8 +32,8 @@ def claimed(run: Path) -> Iterator[None]:
         raise RunError(f"Cannot write to {run}: {error.strerror}. Choose another --output.") from None
     try:
         if is_new:
-            write_versioned(run / MARKER, {})
-        read_versioned(run / MARKER)
+            RUN_FORMAT.write(run / MARKER, {})
+        RUN_FORMAT.read(run / MARKER)
         if (run / "model").exists() and not Checkpoints(run).steps():
             raise RunError(
                 f"{run} holds a trained model but no checkpoint to resume. "

@@ -9,7 +9,9 @@ from filelock import FileLock
 from nmt.data.sources.text import shards_of
 from nmt.errors import DataError
 from nmt.runtime.files import PARTIAL, file_hash, key_of, remove, staged
+from nmt.runtime.formats import Format
 
+CACHE_FORMAT = Format()  # its version is part of each key, so an entry of another version is built anew
 _REHASHED_BYTES = 2**24  # smaller files are hashed on every start
 
 
@@ -20,7 +22,7 @@ class Cache:
 
     def entry(self, kind: str, depends_on: object, build: Callable[[Path], object]) -> Path:
         """The folder that `build` filled for these inputs. It has its final name only once it is whole."""
-        entry = self.folder / f"{kind}-{key_of(depends_on)}"
+        entry = self.folder / f"{kind}-{key_of(CACHE_FORMAT.version, depends_on)}"
         if entry.is_dir():
             return entry
         try:

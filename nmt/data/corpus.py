@@ -8,14 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from nmt.config.schema import CorpusConfig
-from nmt.data.cache import Cache
+from nmt.data.cache import CACHE_FORMAT, Cache
 from nmt.data.directions import direction_of, is_monolingual
 from nmt.data.report import Incidents
 from nmt.data.sources.text import require_equal_lines, require_same_shards, shards_of
 from nmt.data.store import CHUNK_LINES, TokenStore, mapped
 from nmt.errors import DataError
 from nmt.ragged import Ints
-from nmt.runtime.files import read_versioned, write_versioned
 from nmt.tokenizer.template import SOURCE_SPECIALS
 from nmt.tokenizer.wrapper import Tokenizer
 
@@ -71,7 +70,7 @@ class Corpus:
         rules = self._source_room, self._target_room, self._splits, self._cuts_source, self._cuts_target
         folder = cache.entry("examples", [stores, rules], self._write)
 
-        self.report = Report(**read_versioned(folder / "report.json"))
+        self.report = Report(**CACHE_FORMAT.read(folder / "report.json"))
         self.spans: Ints = mapped(folder / "spans", np.int64, 4 * self.report.examples).reshape(-1, 4)
         if not self.report.examples:
             account = "; ".join(self.report) or "it is empty"
@@ -105,7 +104,7 @@ class Corpus:
                 spans = (self._fit_text if self._splits else self._fit_pairs)(spans, numbers, report)
                 report.count(spans[:, SOURCE_LENGTH] + SOURCE_SPECIALS, spans[:, TARGET_LENGTH] + self._target_specials)
                 file.write(spans.tobytes())
-        write_versioned(folder / "report.json", asdict(report))
+        CACHE_FORMAT.write(folder / "report.json", asdict(report))
 
     def _fit_pairs(self, spans: Ints, numbers: Ints, report: Report) -> Ints:
         sources, targets = spans[:, SOURCE_LENGTH], spans[:, TARGET_LENGTH]

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nmt.data.cache import Cache
+from nmt.data.cache import CACHE_FORMAT, Cache
 from nmt.data.corpus import Corpus
 from nmt.data.store import TokenStore
 from nmt.ragged import Ints
-from nmt.runtime.files import read_versioned, write_versioned
 from nmt.runtime.randomness import Keys, fold_in
 
 _SCAN_LINES = 2**15
@@ -24,9 +23,9 @@ def note_overlap(dev: Corpus, train: Sequence[Corpus], cache: Cache) -> None:
         others = {other.folder.name: other for corpus in train for code, other in corpus.sides if code == language}
 
         def write(folder: Path, store: TokenStore = store, others: dict[str, TokenStore] = others) -> None:
-            write_versioned(folder / "lines.json", {"lines": _shared_lines(store, list(others.values()))})
+            CACHE_FORMAT.write(folder / "lines.json", {"lines": _shared_lines(store, list(others.values()))})
 
-        found = read_versioned(cache.entry("overlap", [store.folder.name, sorted(others)], write) / "lines.json")
+        found = CACHE_FORMAT.read(cache.entry("overlap", [store.folder.name, sorted(others)], write) / "lines.json")
         dev.report.note(f"{role} also occurs in training", found["lines"])
 
 

@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nmt.data.cache import Cache
+from nmt.data.cache import CACHE_FORMAT, Cache
 from nmt.data.report import Incidents
 from nmt.data.sources.lines import is_blank
 from nmt.data.sources.text import Shard, shards_of
 from nmt.errors import DataError
 from nmt.ragged import Ints, positions_of, starts_of
-from nmt.runtime.files import read_versioned, write_versioned
 from nmt.runtime.prefetch import prefetched
 from nmt.runtime.terminal import progress_bar
 from nmt.tokenizer.wrapper import Tokenizer
@@ -48,7 +47,7 @@ def mapped(path: Path, dtype: Any, count: int) -> NDArray[Any]:
 
 class TokenStore:
     def __init__(self, folder: Path) -> None:
-        self.folder, self.summary = folder, Summary(**read_versioned(folder / "store.json"))
+        self.folder, self.summary = folder, Summary(**CACHE_FORMAT.read(folder / "store.json"))
         self.lines = sum(self.summary.shards)
         self.ids = mapped(folder / "ids", self.summary.dtype, self.summary.tokens)
 
@@ -108,7 +107,7 @@ def write_store(folder: Path, shards: Sequence[Shard], tokenizer: Tokenizer, spa
                 summary.longest = max(summary.longest, int(encoded.lengths.max()))
                 bar.update(task, description=f"tokenizing {shard}: {summary.shards[-1]:,} lines")
             bar.advance(task)
-    write_versioned(folder / "store.json", asdict(summary))
+    CACHE_FORMAT.write(folder / "store.json", asdict(summary))
 
 
 def _chunks(lines: Iterable[str], spaced: bool, keep_last_blanks: bool) -> Iterator[list[str]]:

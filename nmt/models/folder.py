@@ -10,14 +10,16 @@ from nmt.models.config import TransformerConfig
 from nmt.models.hub import CONFIG, require_bart_family
 from nmt.models.transformer import ACTIVATIONS, DropoutConfig
 from nmt.models.weights import StateDict, save_weights
-from nmt.runtime.files import read_json, read_versioned, write_json
+from nmt.runtime.files import read_json, write_json
+from nmt.runtime.formats import Format, Record
 from nmt.tokenizer.foreign import load_foreign_tokenizer
 from nmt.tokenizer.languages import UNNAMED, Direction
-from nmt.tokenizer.storage import MANIFEST, load_tokenizer, save_tokenizer
+from nmt.tokenizer.storage import MANIFEST, MANIFEST_FORMAT, load_tokenizer, save_tokenizer
 from nmt.tokenizer.template import as_tuned_in_yanmtt
 from nmt.tokenizer.wrapper import Tokenizer
 
 GENERATION = "generation_config.json"
+MODEL_FORMAT = Format()  # of the record under "model" in nmt.json
 
 # Our names, and those of transformers' configs.
 _SHAPE_KEYS = {
@@ -81,7 +83,7 @@ def read_info(folder: Path) -> ModelInfo:
             tokenizer = _foreign_tokenizer(folder, config, shape)
             generation = read_json(folder / GENERATION) if (folder / GENERATION).exists() else config
             return ModelInfo(shape, tokenizer, [], shape.positions, _search(generation, shape, tokenizer), rates, True)
-        tokenizer, manifest = load_tokenizer(folder), read_versioned(folder / MANIFEST)
+        tokenizer, manifest = load_tokenizer(folder), read_model_record(folder)
         directions = [Direction(**direction) for direction in manifest["directions"]]
         search = _search(read_json(folder / GENERATION), shape, tokenizer)
         info = ModelInfo(shape, tokenizer, directions, manifest["max_length"], search, rates, manifest["imported"])
@@ -90,6 +92,10 @@ def read_info(folder: Path) -> ModelInfo:
     if shape.vocab_size != len(tokenizer):
         raise ModelError(f"{folder} has {shape.vocab_size:,} embeddings but a tokenizer of {len(tokenizer):,} ids.")
     return info
+
+
+def read_model_record(folder: Path) -> Record:
+    return MODEL_FORMAT.migrated(MANIFEST_FORMAT.read(folder / MANIFEST)["model"], folder / MANIFEST)
 
 
 def _foreign_tokenizer(folder: Path, config: dict[str, Any], shape: TransformerConfig) -> Tokenizer:
@@ -139,7 +145,9 @@ def save_model(folder: Path, weights: StateDict, info: ModelInfo) -> None:
     write_json(folder / CONFIG, stock_config(info.config) | asdict(info.dropout) | ids)
     write_json(folder / GENERATION, generation)
     ours = {"directions": list(map(asdict, info.directions)), "max_length": info.max_length, "imported": info.imported}
-    save_tokenizer(info.tokenizer, folder, *info.first_languages, info.max_length, ours)
+    save_tokenizer(
+        info.tokenizer, folder, *info.first_languages, info.max_length, {"model": MODEL_FORMAT.stamped(ours)}
+    )
     save_weights(weights, folder)
 
 

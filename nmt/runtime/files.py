@@ -1,4 +1,4 @@
-"""Writing files so that a crash leaves the old or the new, and reading the versioned ones back."""
+"""Writing files so that a crash leaves the old or the new."""
 
 import hashlib
 import json
@@ -11,7 +11,6 @@ from typing import Any
 
 from nmt.errors import ConfigError, ModelError
 
-FORMAT_VERSION = 1
 PARTIAL = ".partial"
 
 
@@ -67,18 +66,6 @@ def read_json(path: Path) -> dict[str, Any]:
         raise ModelError(f"{path} is missing or damaged ({error}). Restore it from a copy.") from None
 
 
-def write_versioned(path: Path, content: Mapping[str, Any]) -> None:
-    write_json(path, {"format_version": FORMAT_VERSION, **content})
-
-
-def read_versioned(path: Path) -> dict[str, Any]:
-    content = read_json(path)
-    version = content.pop("format_version", None)
-    if version != FORMAT_VERSION:
-        raise ModelError(f"{path} has format version {version}, but this nmt reads {FORMAT_VERSION}. Upgrade nmt.")
-    return content
-
-
 def file_hash(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
@@ -89,8 +76,8 @@ def text_hash(text: str) -> str:
 
 
 def key_of(*parts: object) -> str:
-    """A cache key for plain values."""
-    return text_hash(json.dumps([FORMAT_VERSION, *parts]))[:32]
+    """A short hash of plain values. Checkpoints know their corpora by it, so it must never change."""
+    return text_hash(json.dumps([1, *parts]))[:32]
 
 
 @contextmanager

@@ -9,12 +9,22 @@ from typing import Any
 import tokenizers
 
 from nmt.errors import ModelError, path_suggestion
-from nmt.runtime.files import read_versioned, write_json, write_versioned
+from nmt.runtime.files import write_json
+from nmt.runtime.formats import Format, Record
 from nmt.tokenizer.template import MBART_50, NATIVE, SpecialTokenTemplate
 from nmt.tokenizer.wrapper import Tokenizer
 
 MANIFEST, BACKEND, PROTO = "nmt.json", "tokenizer.json", "sentencepiece.model"
 ROLES = {"bos_token": "<s>", "pad_token": "<pad>", "eos_token": "</s>", "unk_token": "<unk>"}
+
+
+def _nest_model_record(record: Record) -> Record:
+    """Version 1 kept the model's entries among the tokenizer's. Now they are a record with a version of its own."""
+    model = {name: record.pop(name) for name in ("directions", "max_length", "imported") if name in record}
+    return record | ({"model": {"format_version": 1, **model}} if model else {})
+
+
+MANIFEST_FORMAT = Format((_nest_model_record,))
 
 
 def save_tokenizer(
@@ -49,7 +59,7 @@ def save_tokenizer(
     if tokenizer.proto:
         (folder / PROTO).write_bytes(tokenizer.proto)
     described = {"layout": asdict(family), "languages": tokenizer.languages, "mask_token": tokenizer.mask_token}
-    write_versioned(
+    MANIFEST_FORMAT.write(
         folder / MANIFEST,
         described | {"sha256": _hashes(tokenizer), "controls": tokenizer.special_tokens} | (more or {}),
     )
@@ -66,7 +76,7 @@ def load_tokenizer(folder: Path) -> Tokenizer:
         raise ModelError(
             f"{folder / MANIFEST} does not exist. Give a folder that nmt wrote a tokenizer to.{path_suggestion(folder)}"
         )
-    manifest = read_versioned(folder / MANIFEST)
+    manifest = MANIFEST_FORMAT.read(folder / MANIFEST)
     proto = (folder / PROTO).read_bytes() if PROTO in manifest["sha256"] and (folder / PROTO).is_file() else None
     family, backend = SpecialTokenTemplate(**manifest["layout"]), read_backend(folder / BACKEND)
     tokenizer = Tokenizer(backend, family, manifest["languages"], manifest["mask_token"], proto)

@@ -11,9 +11,9 @@ from nmt.data.sources.text import read_lines
 from nmt.errors import ConfigError
 from nmt.interop.yanmtt.flags import Script, refuse
 from nmt.interop.yanmtt.models import Flags, alike, language, model_for, own_model, tokenizer_for
+from nmt.models.folder import read_info
 from nmt.models.hub import CONFIG, find_model
 from nmt.runtime.files import read_json
-from nmt.tokenizer.storage import MANIFEST
 
 log = logging.getLogger(__name__)
 
@@ -85,8 +85,7 @@ def _start(flags: Flags, pretraining: bool, output: str) -> Settings:
 
 
 def _fine_tuned(model: str) -> bool:
-    manifest = find_model(model) / MANIFEST
-    return manifest.is_file() and any(direction["task"] != "denoise" for direction in read_json(manifest)["directions"])
+    return any(direction.task != "denoise" for direction in read_info(find_model(model)).directions)
 
 
 def _from_scratch(flags: Flags, pretraining: bool) -> Settings:

@@ -22,7 +22,8 @@ from benchmarks.training import stock
 from nmt.checkpoint.checkpoints import Checkpoints
 from nmt.data.examples import Examples
 from nmt.data.sources.text import read_aligned
-from nmt.models.folder import read_info, stock_config
+from nmt.models.folder import read_info
+from nmt.models.stock_config import stock_config
 from nmt.runtime.devices import choose_precision
 
 MARK, POINTS = 35, 10

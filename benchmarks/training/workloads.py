@@ -10,7 +10,7 @@ import nmt
 from benchmarks.training.stock import sequences
 from nmt.config.loading import load_config, to_yaml
 from nmt.data.sampler import Sampler
-from nmt.models.folder import stock_config
+from nmt.models.stock_config import stock_config
 from nmt.planning.plan import make_plan
 from nmt.tokenizer.pieces import PieceTable
 from nmt.tokenizer.storage import save_tokenizer

@@ -47,7 +47,7 @@ def generate(
     given = dict(locals()) | {
         "early_stopping": {"true": True, "false": False}.get(early_stopping or "", early_stopping)
     }
-    from nmt.config.schema import SearchConfig
+    from nmt.config.search import SearchConfig
     from nmt.data.sources.lines import arriving_lines
     from nmt.data.sources.text import read_lines
 

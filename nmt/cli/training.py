@@ -10,7 +10,8 @@ from typer import Argument, Option
 import nmt
 from nmt.cli.options import From, NewFolder, To
 from nmt.cli.output import print_text
-from nmt.config.schema import Task, TokenizerConfig
+from nmt.config.schema import TokenizerConfig
+from nmt.config.tasks import TaskName
 from nmt.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ Settings = Annotated[
 ]
 Init = Annotated[str | None, Option(metavar="MODEL", help="Start from this run, model or hub name.")]
 Documents = Annotated[bool, Option("--documents", help="Join lines of text, up to each blank one.")]
-TaskOption = Annotated[Task | None, Option(help="Needed when both sides are in one language.")]
+TaskOption = Annotated[TaskName | None, Option(help="Needed when both sides are in one language.")]
 Output = Annotated[str | None, Option(metavar="DIR", help="The run folder. The same command resumes it.")]
 
 

@@ -1,30 +1,16 @@
 """Every setting, its unit and its default. A default of None is chosen for the run and saved with it."""
 
-import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from numbers import Integral, Real
-from types import NoneType
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from nmt.errors import ConfigError, suggestion
+from nmt.config.ranges import require_range
+from nmt.config.tasks import TaskName
+from nmt.errors import ConfigError
 
-Task = Literal["denoise", "translate", "summarize", "paraphrase"]
 Device = Literal["auto", "cpu", "cuda"]
 Precision = Literal["auto", "bf16", "fp16", "fp32"]
 
 MIN_LENGTH = 4  # two subwords beside `</s>` and the language tag
-
-
-def _require_range(
-    section: object, prefix: str, names: str, low: float, high: float = math.inf, most: float = math.inf
-) -> None:
-    """Refuses any of the named settings that is given and lies outside [low, high) or above `most`."""
-    for name in names.split():
-        value = getattr(section, name)
-        if value is not None and not (low <= value < high and value <= most):
-            limit = f" and below {high}" if high < math.inf else f" and at most {most}" if most < math.inf else ""
-            raise ConfigError(f"{prefix}{name} must be at least {low}{limit}, got {value}.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,8 +22,8 @@ class TokenizerConfig:
     character_coverage: float = 0.9995  # share of the text whose characters get ids; rarer ones are spelt in bytes
 
     def __post_init__(self) -> None:
-        _require_range(self, "tokenizer.", "vocab_size", 1, 2**31)
-        _require_range(self, "tokenizer.", "character_coverage", 0.98, most=1)
+        require_range(self, "tokenizer.", "vocab_size", 1, 2**31)
+        require_range(self, "tokenizer.", "character_coverage", 0.98, most=1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,9 +47,9 @@ class ModelConfig:
     lora_rank: int | None = None  # train only low-rank adapters, which are merged on saving
 
     def __post_init__(self) -> None:
-        _require_range(self, "model.", "d_model heads ffn_dim encoder_layers decoder_layers lora_rank", 1)
-        _require_range(self, "model.", "positions", MIN_LENGTH)
-        _require_range(self, "model.", "dropout attention_dropout activation_dropout", 0, 1)
+        require_range(self, "model.", "d_model heads ffn_dim encoder_layers decoder_layers lora_rank", 1)
+        require_range(self, "model.", "positions", MIN_LENGTH)
+        require_range(self, "model.", "dropout attention_dropout activation_dropout", 0, 1)
         if self.lora_rank and not self.init:
             raise ConfigError("model.lora_rank adapts a trained model; name one in model.init.")
         if self.unfreeze and not (self.freeze or self.lora_rank):
@@ -78,14 +64,14 @@ class CorpusConfig:
     target: str | None = None  # what the model learns to write
     source_language: str | None = None  # default: the extension or the field's name
     target_language: str | None = None  # likewise
-    task: Task | None = None  # a same-language pair of two files must state it
+    task: TaskName | None = None  # a same-language pair of two files must state it
     noise: bool | None = None  # mask the source; default: only for `denoise`
     documents: bool = False  # join consecutive lines of `text` up to the length limit; a blank line ends a document
     both_directions: bool = False  # also train from `target` to `source`
     weight: float | None = None  # share of the examples drawn, in place of data.temperature; all corpora or none
 
     def __post_init__(self) -> None:
-        _require_range(self, "A corpus's ", "weight", 1e-9)
+        require_range(self, "A corpus's ", "weight", 1e-9)
         if self.documents and not self.text:
             raise ConfigError(
                 f"`documents` joins lines of monolingual `text`, but {self.source} is one side of a pair."
@@ -114,8 +100,8 @@ class DataConfig:
     cache: str | None = None  # folder for tokenized text; default $XDG_CACHE_HOME/nmt or ~/.cache/nmt
 
     def __post_init__(self) -> None:
-        _require_range(self, "data.", "max_length", MIN_LENGTH)
-        _require_range(self, "data.", "temperature", 0.1)
+        require_range(self, "data.", "max_length", MIN_LENGTH)
+        require_range(self, "data.", "temperature", 0.1)
         if len({corpus.weight is None for corpus in self.train}) > 1:
             raise ConfigError("Some corpora of data.train have a weight and some have none. Give each one, or none.")
 
@@ -129,11 +115,11 @@ class NoiseConfig:
     permute_ratio: float = 1.0  # share of an example's sentences that are shuffled
 
     def __post_init__(self) -> None:
-        _require_range(self, "noise.", "mask_ratio delete_ratio", 0, 1)
-        _require_range(self, "noise.", "random_ratio permute_ratio", 0, most=1)
+        require_range(self, "noise.", "mask_ratio delete_ratio", 0, 1)
+        require_range(self, "noise.", "random_ratio permute_ratio", 0, most=1)
         if self.mask_ratio + self.delete_ratio >= 1:
             raise ConfigError("noise.mask_ratio and noise.delete_ratio must leave some words: keep their sum below 1.")
-        _require_range(self, "noise.", "mean_span_words", 1, 100)
+        require_range(self, "noise.", "mean_span_words", 1, 100)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -168,12 +154,12 @@ class TrainConfig:
     trackers: list[str] = field(default_factory=list)  # beside TensorBoard: any that accelerate knows, such as wandb
 
     def __post_init__(self) -> None:
-        _require_range(self, "train.", "steps batch_tokens batch_examples micro_batch_tokens", 1)
-        _require_range(self, "train.", "log_every validate_every patience save_every keep keep_every", 1)
-        _require_range(self, "train.", "epochs minutes save_minutes", 1e-6)
-        _require_range(self, "train.", "adam_epsilon", 1e-20)
-        _require_range(self, "train.", "lr weight_decay r_drop warmup_steps clip_norm", 0)
-        _require_range(self, "train.", "label_smoothing", 0, 1)
+        require_range(self, "train.", "steps batch_tokens batch_examples micro_batch_tokens", 1)
+        require_range(self, "train.", "log_every validate_every patience save_every keep keep_every", 1)
+        require_range(self, "train.", "epochs minutes save_minutes", 1e-6)
+        require_range(self, "train.", "adam_epsilon", 1e-20)
+        require_range(self, "train.", "lr weight_decay r_drop warmup_steps clip_norm", 0)
+        require_range(self, "train.", "label_smoothing", 0, 1)
         if self.batch_tokens and self.batch_examples:
             raise ConfigError("train.batch_tokens and train.batch_examples both size the update; set only one.")
 
@@ -196,64 +182,6 @@ class Config:
     generate: dict[str, Any] = field(default_factory=dict)  # search settings for validation, saved with the model
 
     def __post_init__(self) -> None:
-        _require_range(self, "", "seed", 0, 2**63)
+        require_range(self, "", "seed", 0, 2**63)
         if not self.train.reset_optimizer and not self.model.init:
             raise ConfigError("train.reset_optimizer: false carries an earlier run over; name that run in model.init.")
-
-
-@dataclass(frozen=True, kw_only=True)
-class SearchConfig:
-    """How outputs are chosen. Lengths are in subwords, the start token and `</s>` included, as in transformers."""
-
-    beam: int = 4  # 1 is greedy search
-    max_length: int = 128
-    min_length: int = 0
-    max_length_ratio: float | None = None  # times each input's own length, within max_length
-    min_length_ratio: float | None = None
-    length_penalty: float = 1.0  # a finished output scores its log-probability / length^penalty
-    repetition_penalty: float = 1.0  # above 1, tokens already written become less likely
-    no_repeat_ngram: int = 0  # no sequence of this many subwords is written twice
-    no_source_ngram: int = 0  # no sequence of this many subwords is copied from the input
-    # True stops at `beam` finished outputs, even if the best is unfinished; false and never wait while one may win.
-    early_stopping: bool | str = False
-    n_best: int = 1  # outputs per input
-    sample: bool = False  # draw outputs at random instead of searching
-    temperature: float = 1.0  # this and the next three are for sampling
-    top_k: int = 0  # draw from this many likeliest subwords; 0 is all
-    top_p: float = 1.0  # draw from the likeliest subwords that make up this probability
-    seed: int = 1
-    force_bos: bool = True  # where the layout has a second fixed token, write it rather than predict it
-    force_eos: bool = False  # write `</s>` in the last place that the limit allows
-
-    def __post_init__(self) -> None:
-        _require_range(self, "", "beam n_best", 1, most=256)
-        _require_range(self, "", "max_length", 2)
-        _require_range(self, "", "min_length min_length_ratio no_repeat_ngram no_source_ngram top_k", 0)
-        _require_range(self, "", "max_length_ratio repetition_penalty temperature", 1e-6)
-        _require_range(self, "", "length_penalty", -10, most=10)
-        _require_range(self, "", "top_p", 1e-6, most=1)
-        _require_range(self, "", "seed", 0, 2**63)
-        if self.early_stopping not in (True, False, "never"):
-            raise ConfigError(f"early_stopping must be true, false or never, got {self.early_stopping}.")
-        if not self.sample and (self.temperature, self.top_k, self.top_p) != (1, 0, 1):
-            raise ConfigError("temperature, top_k and top_p shape sampling. Add --sample (in Python, sample=True).")
-        if not self.sample and self.n_best > self.beam:
-            raise ConfigError(f"{self.n_best} best outputs need a beam of at least {self.n_best}, not {self.beam}.")
-
-    @property
-    def rows(self) -> int:
-        """Sequences decoded side by side for each input: its beams, or its samples."""
-        return self.n_best if self.sample else self.beam
-
-    def with_options(self, options: Mapping[str, Any]) -> "SearchConfig":
-        """Options that are None change nothing."""
-        for name, value in options.items():
-            if name not in vars(self):
-                raise ConfigError(f"There is no search option {name}.{suggestion(name, vars(self))}")
-            whole = type(getattr(self, name)) is int
-            if name != "early_stopping" and not isinstance(value, (Integral if whole else Real) | NoneType):
-                raise ConfigError(f"{name} must be a {'whole ' * whole}number, got {value!r}.")
-        given = {name: value for name, value in options.items() if value is not None}
-        if given.get("sample") and given.get("beam", 1) > 1:
-            raise ConfigError("Sampling uses no beam. For several samples of each input, set n_best (--n-best).")
-        return replace(self, **{"beam": max(self.beam, given.get("n_best", 1))} | given)

@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Any, cast
 
 from nmt.config.loading import with_defaults
-from nmt.config.schema import CorpusConfig, DataConfig, Task
+from nmt.config.schema import CorpusConfig, DataConfig
+from nmt.config.tasks import TaskName
 from nmt.data.sources.text import shards_of
 from nmt.errors import ConfigError
 from nmt.tokenizer.languages import UNNAMED, Direction, checked_language, language_of
@@ -15,7 +16,7 @@ from nmt.tokenizer.wrapper import Tokenizer
 def direction_of(corpus: CorpusConfig) -> Direction:
     """Of a corpus that `resolve_corpora` has completed."""
     source, target = corpus.source_language or corpus.language, corpus.target_language or corpus.language
-    return Direction(str(source), str(target), cast(Task, corpus.task))
+    return Direction(str(source), str(target), cast(TaskName, corpus.task))
 
 
 def directions_of(corpora: Sequence[CorpusConfig]) -> list[Direction]:
@@ -111,7 +112,7 @@ def _only_language(corpus: CorpusConfig, path: str, model_languages: Sequence[st
     return model_languages[0] if model_languages else UNNAMED
 
 
-def _checked_task(corpus: CorpusConfig, task: Task | None, source: str, target: str) -> Task:
+def _checked_task(corpus: CorpusConfig, task: TaskName | None, source: str, target: str) -> TaskName:
     if corpus.text and (task != "denoise" or corpus.noise is False):
         raise ConfigError(
             f"{corpus.text} is monolingual, so it can only be denoised. Other tasks need a pair of files."

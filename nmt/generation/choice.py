@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nmt.config.schema import SearchConfig
+from nmt.config.search import SearchConfig
 from nmt.runtime.randomness import Keys, fold_in, uniform
 
 

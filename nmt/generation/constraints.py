@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nmt.config.schema import SearchConfig
+from nmt.config.search import SearchConfig
 from nmt.ragged import Ragged
 from nmt.tokenizer.template import Layout
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from nmt.config.schema import SearchConfig
+from nmt.config.search import SearchConfig
 from nmt.data.report import Incidents
 from nmt.data.sources.lines import is_blank
 from nmt.generation.kv_cache import bytes_per_input

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from nmt.config.schema import SearchConfig
+from nmt.config.search import SearchConfig
 from nmt.errors import ModelError
 from nmt.generation.choice import best_tokens, sampled_tokens
 from nmt.generation.constraints import Constraints

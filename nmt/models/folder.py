@@ -4,11 +4,12 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from nmt.config.schema import SearchConfig
+from nmt.config.search import SearchConfig
 from nmt.errors import ModelError
 from nmt.models.config import TransformerConfig
 from nmt.models.hub import CONFIG, require_bart_family
-from nmt.models.transformer import ACTIVATIONS, DropoutConfig
+from nmt.models.stock_config import read_config, stock_config
+from nmt.models.transformer import DropoutConfig
 from nmt.models.weights import StateDict, save_weights
 from nmt.runtime.files import read_json, write_json
 from nmt.runtime.formats import Format, Record
@@ -21,24 +22,6 @@ from nmt.tokenizer.wrapper import Tokenizer
 GENERATION = "generation_config.json"
 MODEL_FORMAT = Format()  # of the record under "model" in nmt.json
 
-# Our names, and those of transformers' configs.
-_SHAPE_KEYS = {
-    "architecture": "model_type",
-    "vocab_size": "vocab_size",
-    "d_model": "d_model",
-    "heads": "encoder_attention_heads",
-    "ffn_dim": "encoder_ffn_dim",
-    "encoder_layers": "encoder_layers",
-    "decoder_layers": "decoder_layers",
-    "positions": "max_position_embeddings",
-    "scale_embedding": "scale_embedding",
-    "activation": "activation_function",
-}
-_MIRRORED = {"decoder_attention_heads": "heads", "decoder_ffn_dim": "ffn_dim"}
-_YANMTT_SWITCHES = [
-    *("no_scale_attention_embedding", "postnorm_encoder", "postnorm_decoder", "alibi_encoding", "rope_encoding"),
-    *("unidirectional_encoder", "multi_source"),
-]
 _MAX_PADDING_ROWS = 1024
 SEARCH_KEYS = {
     "beam": "num_beams",
@@ -111,21 +94,6 @@ def _foreign_tokenizer(folder: Path, config: dict[str, Any], shape: TransformerC
     return replace(tokenizer, template=as_tuned_in_yanmtt(tokenizer.template)) if saved_by_yanmtt else tokenizer
 
 
-def read_config(config: dict[str, Any], folder: Path) -> TransformerConfig:
-    config = {"scale_embedding": False, "activation_function": "gelu", **config}
-    shape = TransformerConfig(**{ours: config[theirs] for ours, theirs in _SHAPE_KEYS.items()})
-    unusual = [key for key, name in _MIRRORED.items() if config[key] != getattr(shape, name)]
-    unusual += ["activation_function"] * (shape.activation not in ACTIVATIONS)
-    unusual += ["tie_word_embeddings"] * (not config.get("tie_word_embeddings", True))
-    unusual += [key for key in _YANMTT_SWITCHES if config.get(key) in (True, [True])]
-    if unusual:
-        raise ModelError(
-            f"{folder} has {unusual[0]}: {config[unusual[0]]}. nmt needs stock layers, tied embeddings, one of the "
-            f"activations {', '.join(ACTIVATIONS)}, and the same heads and feed-forward width in encoder and decoder."
-        )
-    return shape
-
-
 def _search(generation: dict[str, Any], shape: TransformerConfig, tokenizer: Tokenizer) -> SearchConfig:
     """What is unstated has transformers' default, except that outputs are not cut off after 20 tokens."""
     stated = {ours: generation[theirs] for ours, theirs in SEARCH_KEYS.items() if generation.get(theirs) is not None}
@@ -165,17 +133,4 @@ def generation_config(info: ModelInfo) -> dict[str, Any]:
         "decoder_start_token_id": start,
         **({"forced_bos_token_id": forced[0]} if forced and search.force_bos else {}),
         **({"forced_eos_token_id": controls["</s>"]} if search.force_eos else {}),
-    }
-
-
-def stock_config(shape: TransformerConfig) -> dict[str, Any]:
-    return {
-        "architectures": ["MBartForConditionalGeneration" if shape.pre_norm else "BartForConditionalGeneration"],
-        **{theirs: getattr(shape, ours) for ours, theirs in _SHAPE_KEYS.items()},
-        **{theirs: getattr(shape, ours) for theirs, ours in _MIRRORED.items()},
-        "is_encoder_decoder": True,
-        "tie_word_embeddings": True,
-        "forced_eos_token_id": None,
-        "normalize_before": shape.pre_norm,  # CTranslate2's converter needs it
-        "dtype": "float32",
     }

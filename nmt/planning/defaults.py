@@ -8,7 +8,9 @@ from typing import Any, Literal, cast
 import torch
 
 from nmt.config.loading import with_defaults
-from nmt.config.schema import Config, ModelConfig, SearchConfig, Task, TrainConfig
+from nmt.config.schema import Config, ModelConfig, TrainConfig
+from nmt.config.search import SearchConfig
+from nmt.config.tasks import TaskName
 from nmt.data.corpus import Corpus
 from nmt.errors import ConfigError, suggestion
 from nmt.models.config import PRESETS, TransformerConfig, requested_sizes
@@ -33,7 +35,7 @@ DROPOUT_FROM_REPEATS = {0: 0.0, 4: 0.1, 16: 0.2, 60: 0.3}
 R_DROP, R_DROP_FROM_REPEATS = 2.0, 24
 WARMUP_SHARE, MAX_WARMUP_STEPS = 0.1, 4000
 DOCUMENT_LENGTH = 512  # as in mBART
-SEARCH: dict[Task, dict[str, Any]] = {"summarize": {"no_repeat_ngram": 3}}
+SEARCH: dict[TaskName, dict[str, Any]] = {"summarize": {"no_repeat_ngram": 3}}
 
 
 def command_defaults(config: Config, command: Command) -> Config:
@@ -52,7 +54,9 @@ def length_limit(longest: int, documents: bool, train: TrainConfig, positions: i
     return max(longest, min(filter(None, ceilings)))
 
 
-def search_defaults(config: Config, task: Task, corpora: Sequence[Corpus], shape: TransformerConfig) -> SearchConfig:
+def search_defaults(
+    config: Config, task: TaskName, corpora: Sequence[Corpus], shape: TransformerConfig
+) -> SearchConfig:
     for name in config.generate:
         if name not in SEARCH_KEYS:
             raise ConfigError(

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from nmt.config.schema import Task
+from nmt.config.tasks import TaskName
 from nmt.errors import ConfigError
 
 UNNAMED = "xx"  # the language of text that names none
@@ -24,7 +24,7 @@ _FORMATS = {"txt", "md", "csv", "tsv"}
 class Direction:
     source: str
     target: str
-    task: Task
+    task: TaskName
 
     def __str__(self) -> str:
         return f"{self.source} -> {self.target} ({self.task})"

@@ -21,7 +21,7 @@ ROLES = {"bos_token": "<s>", "pad_token": "<pad>", "eos_token": "</s>", "unk_tok
 def _nest_model_record(record: Record) -> Record:
     """Version 1 kept the model's entries among the tokenizer's. Now they are a record with a version of its own."""
     model = {name: record.pop(name) for name in ("directions", "max_length", "imported") if name in record}
-    return record | ({"model": {"format_version": 1, **model}} if model else {})
+    return record | ({"model": model | {"format_version": 1}} if model else {})
 
 
 MANIFEST_FORMAT = Format((_nest_model_record,))

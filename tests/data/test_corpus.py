@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import nmt
 from nmt.config.schema import CorpusConfig, DataConfig, NoiseConfig
-from nmt.data.cache import Cache
+from nmt.data.cache import CACHE_FORMAT, Cache
 from nmt.data.corpus import BLANK, CUT, SPLIT, TOO_LONG, Corpus
 from nmt.data.directions import resolve_corpora
 from nmt.data.examples import ExampleMaker, share_of
@@ -25,7 +25,6 @@ from nmt.data.sources.text import shards_of
 from nmt.data.store import ALTERED, Summary, TokenStore, write_store
 from nmt.errors import DataError
 from nmt.ragged import Ragged
-from nmt.runtime.files import write_versioned
 from nmt.tokenizer.pieces import PieceTable
 from tests.helpers import DATA, own_pair, pair, write_lines
 
@@ -242,7 +241,7 @@ def test_a_store_reads_past_two_billion_lines_and_four_billion_tokens(tmp_path):
         with (tmp_path / name).open("wb") as file:  # sparse: only the tail takes space
             file.seek(size - tail.nbytes)
             file.write(tail.tobytes())
-    write_versioned(tmp_path / "store.json", asdict(Summary(shards=[lines], tokens=tokens)))
+    CACHE_FORMAT.write(tmp_path / "store.json", asdict(Summary(shards=[lines], tokens=tokens)))
     store = TokenStore(tmp_path)
     assert list(Ragged.from_spans(store.ids, *store.spans(2**31, 2))) == [[7], [8, 9]]
     assert store.line_starts(np.array([tokens - 3]), np.array([3])).tolist() == [0, 1]

@@ -10,7 +10,7 @@ from nmt.models.batch import Batch
 from nmt.models.config import TransformerConfig
 from nmt.models.dropout import draw, dropout
 from nmt.models.factory import create_model, load_weights, with_vocab_size
-from nmt.models.folder import stock_config
+from nmt.models.stock_config import stock_config
 from nmt.models.transformer import DropoutConfig
 from nmt.ragged import Ragged
 

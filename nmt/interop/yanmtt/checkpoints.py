@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from nmt.config.schema import SearchConfig
+from nmt.config.search import SearchConfig
 from nmt.editing.saved import Saved
 from nmt.errors import ConfigError, ModelError, require_choice
 from nmt.models.config import POSITION_OFFSET, TransformerConfig

@@ -1,0 +1,68 @@
+"""The settings of beam search and sampling."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from numbers import Integral, Real
+from types import NoneType
+from typing import Any
+
+from nmt.config.ranges import require_range
+from nmt.errors import ConfigError, suggestion
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchConfig:
+    """How outputs are chosen. Lengths are in subwords, the start token and `</s>` included, as in transformers."""
+
+    beam: int = 4  # 1 is greedy search
+    max_length: int = 128
+    min_length: int = 0
+    max_length_ratio: float | None = None  # times each input's own length, within max_length
+    min_length_ratio: float | None = None
+    length_penalty: float = 1.0  # a finished output scores its log-probability / length^penalty
+    repetition_penalty: float = 1.0  # above 1, tokens already written become less likely
+    no_repeat_ngram: int = 0  # no sequence of this many subwords is written twice
+    no_source_ngram: int = 0  # no sequence of this many subwords is copied from the input
+    # True stops at `beam` finished outputs, even if the best is unfinished; false and never wait while one may win.
+    early_stopping: bool | str = False
+    n_best: int = 1  # outputs per input
+    sample: bool = False  # draw outputs at random instead of searching
+    temperature: float = 1.0  # this and the next three are for sampling
+    top_k: int = 0  # draw from this many likeliest subwords; 0 is all
+    top_p: float = 1.0  # draw from the likeliest subwords that make up this probability
+    seed: int = 1
+    force_bos: bool = True  # where the layout has a second fixed token, write it rather than predict it
+    force_eos: bool = False  # write `</s>` in the last place that the limit allows
+
+    def __post_init__(self) -> None:
+        require_range(self, "", "beam n_best", 1, most=256)
+        require_range(self, "", "max_length", 2)
+        require_range(self, "", "min_length min_length_ratio no_repeat_ngram no_source_ngram top_k", 0)
+        require_range(self, "", "max_length_ratio repetition_penalty temperature", 1e-6)
+        require_range(self, "", "length_penalty", -10, most=10)
+        require_range(self, "", "top_p", 1e-6, most=1)
+        require_range(self, "", "seed", 0, 2**63)
+        if self.early_stopping not in (True, False, "never"):
+            raise ConfigError(f"early_stopping must be true, false or never, got {self.early_stopping}.")
+        if not self.sample and (self.temperature, self.top_k, self.top_p) != (1, 0, 1):
+            raise ConfigError("temperature, top_k and top_p shape sampling. Add --sample (in Python, sample=True).")
+        if not self.sample and self.n_best > self.beam:
+            raise ConfigError(f"{self.n_best} best outputs need a beam of at least {self.n_best}, not {self.beam}.")
+
+    @property
+    def rows(self) -> int:
+        """Sequences decoded side by side for each input: its beams, or its samples."""
+        return self.n_best if self.sample else self.beam
+
+    def with_options(self, options: Mapping[str, Any]) -> "SearchConfig":
+        """Options that are None change nothing."""
+        for name, value in options.items():
+            if name not in vars(self):
+                raise ConfigError(f"There is no search option {name}.{suggestion(name, vars(self))}")
+            whole = type(getattr(self, name)) is int
+            if name != "early_stopping" and not isinstance(value, (Integral if whole else Real) | NoneType):
+                raise ConfigError(f"{name} must be a {'whole ' * whole}number, got {value!r}.")
+        given = {name: value for name, value in options.items() if value is not None}
+        if given.get("sample") and given.get("beam", 1) > 1:
+            raise ConfigError("Sampling uses no beam. For several samples of each input, set n_best (--n-best).")
+        return replace(self, **{"beam": max(self.beam, given.get("n_best", 1))} | given)

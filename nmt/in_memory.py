@@ -1,20 +1,31 @@
 """Text that a caller holds in memory: a list, an array, a pandas Series or a `datasets` column."""
 
+import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Set
-from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from nmt.errors import DataError
 
 
-@dataclass(frozen=True)
 class InMemoryText:
-    """Stands in a config where a file's name would."""
+    """Stands in a config where a file's name would. Copies of the config share it."""
 
-    lines: tuple[str, ...] = field(repr=False)
+    def __init__(self, column: Any, role: str) -> None:
+        self.lines = tuple(lines_of(column, role))
 
-    def __str__(self) -> str:
+    @cached_property
+    def sha256(self) -> str:
+        digest = hashlib.sha256()
+        for encoded in map(str.encode, self.lines):
+            digest.update(len(encoded).to_bytes(8) + encoded)
+        return digest.hexdigest()
+
+    def __repr__(self) -> str:
         return f"<{len(self.lines):,} lines in memory>"
+
+    def __deepcopy__(self, memo: object) -> "InMemoryText":
+        return self
 
 
 def rows_of(column: Any, role: str) -> Iterable[Any]:

@@ -12,7 +12,7 @@ from typing import Any
 from safetensors import SafetensorError
 
 from nmt.checkpoint.state import State
-from nmt.config.loading import load_config
+from nmt.config.loading import load_config, to_record
 from nmt.config.schema import Config
 from nmt.data.sampler import Cursor
 from nmt.errors import ModelError, RunError
@@ -109,7 +109,7 @@ class Checkpoints:
     def save(self, config: Config, identity: Identity, state: State, write_tensors: Callable[[Path], None]) -> None:
         """A step that is saved already has the same tensors, so only its record is replaced."""
         folder = self.path(state.step)
-        record: dict[str, Any] = {"config": asdict(config), "identity": asdict(identity), "state": asdict(state)}
+        record: dict[str, Any] = {"config": to_record(config), "identity": asdict(identity), "state": asdict(state)}
         try:
             if folder.exists():
                 CHECKPOINT_FORMAT.write(folder / RECORD, CHECKPOINT_FORMAT.read(folder / RECORD) | record)

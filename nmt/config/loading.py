@@ -13,22 +13,28 @@ from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBase
 
 from nmt.config.schema import Config
 from nmt.errors import ConfigError, path_suggestion, suggestion
+from nmt.in_memory import InMemoryText
 
 ConfigSource = Config | Mapping[str, Any] | str | os.PathLike[str] | None
 Section = TypeVar("Section")
 
 MAX_CONFIG_BYTES = 2**20
+_OBJECTS = {"allow_objects": True}  # lets text in memory pass through OmegaConf untouched
 
 
 def load_config(*sources: ConfigSource, overrides: Iterable[str] = ()) -> Config:
     """Merges the sources from left to right, then applies the overrides."""
     try:
-        merged = OmegaConf.merge({}, *(_read(source) for source in sources if source is not None))
+        merged = OmegaConf.merge(
+            OmegaConf.create({}, flags=dict(_OBJECTS)), *(_read(source) for source in sources if source is not None)
+        )
         for override in overrides:
             if "=" not in override:
                 raise ConfigError(f"'{override}' is not a setting. Write settings as key=value, as in train.steps=100.")
             merged.merge_with_dotlist([override])
-        return cast(Config, OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(Config), merged)))
+        return cast(
+            Config, OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(Config, flags=dict(_OBJECTS)), merged))
+        )
     except OmegaConfBaseException as error:
         raise ConfigError(_explain(error)) from None
     except (yaml.YAMLError, TypeError, ValueError) as error:
@@ -39,7 +45,7 @@ def _read(source: Config | Mapping[str, Any] | str | os.PathLike[str]) -> DictCo
     if isinstance(source, Config):
         source = dataclasses.asdict(source)
     if isinstance(source, Mapping):
-        return OmegaConf.create(_plain(source))
+        return OmegaConf.create(_plain(source), flags=dict(_OBJECTS))
     path = Path(source)
     if not path.is_file():
         raise ConfigError(
@@ -56,13 +62,15 @@ def _read(source: Config | Mapping[str, Any] | str | os.PathLike[str]) -> DictCo
     return loaded
 
 
-def _plain(value: Any) -> Any:
-    """Paths, and results that stand for one, become strings."""
+def _plain(value: Any, name: str = "") -> Any:
+    """Paths, and results that stand for one, become strings. A corpus's column becomes one opaque value."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if name in ("text", "source", "target") and not isinstance(value, str | InMemoryText | None):
+        return InMemoryText(value, f"corpus's `{name}`")
     if isinstance(value, Mapping):
-        return {name: _plain(part) for name, part in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_plain, value))
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
+        return {key: _plain(part, key) for key, part in value.items()}
+    return list(map(_plain, value)) if isinstance(value, list | tuple) else value
 
 
 def _explain(error: OmegaConfBaseException) -> str:
@@ -78,11 +86,17 @@ def _explain(error: OmegaConfBaseException) -> str:
     return f"The setting {error.full_key or ''} is not valid: {reason.rstrip('.')}.{hint}".replace("  ", " ")
 
 
-def to_yaml(config: Config) -> str:
-    def without_gaps(items: list[tuple[str, Any]]) -> dict[str, Any]:
-        return {name: value for name, value in items if value is not None}
+def to_record(config: Config) -> dict[str, Any]:
+    """The settings that are not None, as plain values. Text in memory is described, not copied."""
 
-    return OmegaConf.to_yaml(dataclasses.asdict(config, dict_factory=without_gaps))
+    def stated(items: list[tuple[str, Any]]) -> dict[str, Any]:
+        return {name: str(v) if isinstance(v, InMemoryText) else v for name, v in items if v is not None}
+
+    return dataclasses.asdict(config, dict_factory=stated)
+
+
+def to_yaml(config: Config) -> str:
+    return OmegaConf.to_yaml(to_record(config))
 
 
 def flatten(section: Any, prefix: str = "") -> dict[str, Any]:

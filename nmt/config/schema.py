@@ -1,11 +1,13 @@
 """Every setting, its unit and its default. A default of None is chosen for the run and saved with it."""
 
+import os
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from nmt.config.ranges import require_range
 from nmt.config.tasks import TaskName
 from nmt.errors import ConfigError
+from nmt.in_memory import InMemoryText
 
 Device = Literal["auto", "cpu", "cuda"]
 Precision = Literal["auto", "bf16", "fp16", "fp32"]
@@ -58,10 +60,12 @@ class ModelConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class CorpusConfig:
-    text: str | None = None  # monolingual text: a file, a glob of shards, or a table's field as in a.jsonl#text
+    """From Python, `text`, `source` and `target` may also be a list, a Series or a `datasets` column."""
+
+    text: Any = None  # monolingual text: a file, a glob of shards, or a table's field as in a.jsonl#text
     language: str | None = None  # of `text`; default: its extension
-    source: str | None = None  # with `target`, two line-aligned texts
-    target: str | None = None  # what the model learns to write
+    source: Any = None  # with `target`, two line-aligned texts
+    target: Any = None  # what the model learns to write
     source_language: str | None = None  # default: the extension or the field's name
     target_language: str | None = None  # likewise
     task: TaskName | None = None  # a same-language pair of two files must state it
@@ -71,6 +75,12 @@ class CorpusConfig:
     weight: float | None = None  # share of the examples drawn, in place of data.temperature; all corpora or none
 
     def __post_init__(self) -> None:
+        for side in ("text", "source", "target"):
+            value = getattr(self, side)
+            if isinstance(value, os.PathLike):
+                object.__setattr__(self, side, os.fspath(value))
+            elif not isinstance(value, str | InMemoryText | None):
+                object.__setattr__(self, side, InMemoryText(value, f"corpus's `{side}`"))
         require_range(self, "A corpus's ", "weight", 1e-9)
         if self.documents and not self.text:
             raise ConfigError(
@@ -84,11 +94,6 @@ class CorpusConfig:
                 f"The corpus {{{given}}} needs either `text` (and perhaps `language`), "
                 "or both `source` and `target` (and perhaps `source_language` and `target_language`)."
             )
-
-    @property
-    def files(self) -> tuple[str, str]:
-        """The source's file and the target's; monolingual text is both."""
-        return str(self.source or self.text), str(self.target or self.text)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from nmt.data.sources.text import shards_of
+from nmt.data.sources.text import Text, shards_of
 from nmt.errors import DataError
 from nmt.runtime.files import PARTIAL, file_hash, key_of, remove, staged
 from nmt.runtime.formats import Format
@@ -38,9 +38,9 @@ class Cache:
             raise DataError(f"Cannot write to {self.folder}: {error}. Free some space, or set data.cache.") from None
         return entry
 
-    def text_hash(self, name: str) -> str:
-        """Identifies a text by its files' content and the field read, wherever they lie."""
-        return key_of([(self._file_hash(s.path), s.format, s.field.casefold()) for s in shards_of(name)])
+    def text_hash(self, text: Text) -> str:
+        """Identifies a text by its content, wherever it lies."""
+        return key_of([shard.fingerprint(self._file_hash) for shard in shards_of(text)])
 
     def _file_hash(self, path: Path) -> str:
         if not path.is_file():

@@ -7,11 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from nmt.config.schema import CorpusConfig
 from nmt.data.cache import CACHE_FORMAT, Cache
-from nmt.data.directions import direction_of, is_monolingual
 from nmt.data.report import Incidents
 from nmt.data.sources.text import require_equal_lines, require_same_shards, shards_of
+from nmt.data.spec import CorpusSpec
 from nmt.data.store import CHUNK_LINES, TokenStore, mapped
 from nmt.errors import DataError
 from nmt.ragged import Ints
@@ -50,23 +49,23 @@ class Report(Incidents):
 class Corpus:
     """With `dev`, long pairs are cut instead of dropped, since every dev line must be scored."""
 
-    def __init__(self, config: CorpusConfig, tokenizer: Tokenizer, max_length: int, cache: Cache, dev: bool = False):
-        self.config, self.direction = config, direction_of(config)
-        self.name = " + ".join(dict.fromkeys(config.files))
+    def __init__(self, spec: CorpusSpec, tokenizer: Tokenizer, max_length: int, cache: Cache, dev: bool = False):
+        self.spec, self.direction = spec, spec.direction
+        self.name = str(spec)
         self.layout = tokenizer.layout(self.direction.source, self.direction.target)
         self.source, self.target = (
-            TokenStore.of(name, tokenizer, cache, joinable=config.documents) for name in config.files
+            TokenStore.of(name, tokenizer, cache, joinable=spec.documents) for name in spec.texts
         )
         self._require_alignment()
 
         self._word_starts, self._target_specials = tokenizer.word_starts, tokenizer.template.target_specials
-        self._splits = is_monolingual(config) and config.task == "denoise"
-        self._cuts_source, self._cuts_target = dev or config.task == "summarize", dev
+        self._splits = spec.monolingual and spec.task.auxiliary
+        self._cuts_source, self._cuts_target = dev or spec.task.compresses, dev
         self._source_room, self._target_room = max_length - SOURCE_SPECIALS, max_length - self._target_specials
-        if not config.documents:  # limits that no line reaches all give the same table, so they share a cache entry
+        if not spec.documents:  # limits that no line reaches all give the same table, so they share a cache entry
             self._source_room = min(self._source_room, self.source.summary.longest)
             self._target_room = min(self._target_room, self.target.summary.longest)
-        stores = self.source.folder.name, self.target.folder.name, self._target_specials, config.documents
+        stores = self.source.folder.name, self.target.folder.name, self._target_specials, spec.documents
         rules = self._source_room, self._target_room, self._splits, self._cuts_source, self._cuts_target
         folder = cache.entry("examples", [stores, rules], self._write)
 
@@ -86,7 +85,7 @@ class Corpus:
 
     def _require_alignment(self) -> None:
         """Shard by shard, since two errors could cancel out in the total."""
-        source, target = self.config.files
+        source, target = self.spec.texts
         sources = list(zip(shards_of(source), self.source.summary.shards, strict=True))
         targets = list(zip(shards_of(target), self.target.summary.shards, strict=True))
         require_same_shards(source, sources, target, targets)
@@ -126,7 +125,7 @@ class Corpus:
         report.note(SPLIT, numbers[long])
         cuts = (self._cuts(start, start + length) for start, length in zip(starts[long], lengths[long], strict=True))
         edges = np.unique(np.concatenate([starts, starts + lengths, np.fromiter(itertools.chain(*cuts), np.int64)]))
-        if self.config.documents:
+        if self.spec.documents:
             edges = self._joined(edges, np.append(starts[lengths == 0], edges[-1]))
         return np.stack([edges[:-1], np.diff(edges)] * 2, axis=1)
 

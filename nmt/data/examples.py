@@ -55,7 +55,7 @@ class ExampleMaker:
         self, corpora: Sequence[Corpus], tokenizer: Tokenizer, noise: NoiseConfig, max_length: int, seed: int
     ) -> None:
         self._corpora, self._seed = corpora, seed
-        self._noised = np.array([bool(corpus.config.noise) for corpus in corpora])
+        self._noised = np.array([bool(corpus.spec.noise) for corpus in corpora])
         self._noise = Noise(noise, tokenizer, max_length - SOURCE_SPECIALS)
         self._layouts = Layout.stack([corpus.layout for corpus in corpora])
 
@@ -85,7 +85,7 @@ class ExampleMaker:
         for corpus, spans in self._by_corpus(draw):
             starts, lengths = spans[:, SOURCE_START], spans[:, SOURCE_LENGTH]
             texts.append(Ragged.from_spans(corpus.source.ids, starts, lengths))
-            if corpus.config.documents:
+            if corpus.spec.documents:
                 line_starts.append(tokens + corpus.source.line_starts(starts, lengths))
             tokens += lengths.sum()
         keys = fold_in(fold_in(self._seed, 2 * draw.corpus + 2), draw.visit)

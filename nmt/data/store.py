@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from nmt.data.cache import CACHE_FORMAT, Cache
 from nmt.data.report import Incidents
 from nmt.data.sources.lines import is_blank
-from nmt.data.sources.text import Shard, shards_of
+from nmt.data.sources.text import Shard, Text, shards_of
 from nmt.errors import DataError
 from nmt.ragged import Ints, positions_of, starts_of
 from nmt.runtime.prefetch import prefetched
@@ -52,7 +52,7 @@ class TokenStore:
         self.ids = mapped(folder / "ids", self.summary.dtype, self.summary.tokens)
 
     @classmethod
-    def of(cls, name: str, tokenizer: Tokenizer, cache: Cache, *, joinable: bool = False) -> "TokenStore":
+    def of(cls, name: Text, tokenizer: Tokenizer, cache: Cache, *, joinable: bool = False) -> "TokenStore":
         """With `joinable`, a run of lines reads as one text. SentencePiece starts each with a space anyway."""
         spaced = joinable and tokenizer.byte_level
         inputs = [cache.text_hash(name), tokenizer.encoding_hash, spaced]
@@ -87,7 +87,7 @@ def write_store(folder: Path, shards: Sequence[Shard], tokenizer: Tokenizer, spa
         task = bar.add_task("", total=len(shards) if len(shards) > 1 else None)
         for shard in shards:
             summary.shards.append(0)
-            chunks = prefetched(_chunks(shard.lines(), spaced, keep_last_blanks=bool(shard.field)))
+            chunks = prefetched(_chunks(shard.lines(), spaced, keep_last_blanks=shard.has_rows))
             for lines, encoded in prefetched((lines, tokenizer.encode(lines)) for lines in chunks):
                 ids.write(encoded.ids.astype(summary.dtype).tobytes())
                 offsets.write((summary.tokens + np.cumsum(encoded.lengths)).tobytes())

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from nmt.config.loading import load_config
-from nmt.config.schema import CorpusConfig, TokenizerConfig
+from nmt.config.schema import TokenizerConfig
 from nmt.data.cache import Cache
-from nmt.data.directions import direction_of, languages_of
-from nmt.data.sources.text import Name, read_lines, shards_of
+from nmt.data.sources.text import Text, read_lines, shards_of
+from nmt.data.spec import CorpusSpec, languages_of
 from nmt.runtime.files import new_folder
 from nmt.runtime.terminal import show_logs
 from nmt.tokenizer.languages import UNNAMED, checked_language, language_of
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 def build_tokenizer(
-    files: Sequence[Name], output: str | Path, *, languages: Sequence[str] | None = None, **settings: Any
+    files: Sequence[Text], output: str | Path, *, languages: Sequence[str] | None = None, **settings: Any
 ) -> Tokenizer:
     """Learns a tokenizer and saves it in the new folder `output`.
 
@@ -39,23 +39,23 @@ def build_tokenizer(
     return tokenizer
 
 
-def by_language(files: Sequence[Name]) -> dict[str, Iterable[str]]:
+def by_language(files: Sequence[Text]) -> dict[str, Iterable[str]]:
     shards = [str(shard) for file in files for shard in shards_of(file)]
     return _grouped([(language_of(shard) or UNNAMED, shard) for shard in shards])
 
 
-def _grouped(texts: Sequence[tuple[str, str]]) -> dict[str, Iterable[str]]:
+def _grouped(texts: Sequence[tuple[str, Text]]) -> dict[str, Iterable[str]]:
     return {
         language: itertools.chain(*(read_lines(name) for code, name in texts if code == language))
         for language in dict.fromkeys(code for code, _ in texts)
     }
 
 
-def cached_tokenizer(corpora: Sequence[CorpusConfig], config: TokenizerConfig, cache: Cache) -> Tokenizer:
+def cached_tokenizer(corpora: Sequence[CorpusSpec], config: TokenizerConfig, cache: Cache) -> Tokenizer:
     """The tokenizer of a run that names none. The first process builds it, and the others wait."""
     languages, texts = languages_of(corpora), {}
-    for corpus, direction in zip(corpora, map(direction_of, corpora), strict=True):
-        for language, name in zip((direction.source, direction.target), corpus.files, strict=True):
+    for corpus in corpora:
+        for language, name in zip((corpus.direction.source, corpus.direction.target), corpus.texts, strict=True):
             texts[language, cache.text_hash(name)] = language, name
 
     def build(folder: Path) -> None:

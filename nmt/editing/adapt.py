@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from nmt.data.sources.text import Name
+from nmt.data.sources.text import Text
 from nmt.editing import vocabulary
 from nmt.editing.saved import Saved
 from nmt.errors import ConfigError
@@ -29,7 +29,7 @@ def adapt(
     add_languages: Mapping[str, str | None] | None = None,
     add_subwords: int = 0,
     trim: bool = False,
-    texts: Sequence[Name] = (),
+    texts: Sequence[Text] = (),
     encoder_layers: Sequence[int] = (),
     decoder_layers: Sequence[int] = (),
     positions: int | None = None,

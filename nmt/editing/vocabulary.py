@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nmt.data.sources.text import Name, read_lines
+from nmt.data.sources.text import Text, read_lines
 from nmt.data.vocabulary import by_language
 from nmt.editing.saved import Saved
 from nmt.errors import ConfigError, DataError
@@ -39,7 +39,7 @@ def add_languages(model: Saved, languages: Mapping[str, str | None]) -> Saved:
     return _grown(model, tokenizer, origins)
 
 
-def add_subwords(model: Saved, texts: Sequence[Name], count: int) -> Saved:
+def add_subwords(model: Saved, texts: Sequence[Text], count: int) -> Saved:
     """Gives ids to the text's unknown characters, then to its commonest pairs of subwords, as BPE would go on."""
     old = tokenizer = model.info.tokenizer
     table, sample = PieceTable(old.backend), balanced_sample(by_language(texts).values(), _SAMPLE_CHARACTERS)
@@ -94,7 +94,7 @@ def _grown(model: Saved, tokenizer: Tokenizer, origins: Mapping[int, list[int]])
     return grown
 
 
-def trim(model: Saved, texts: Iterable[Name]) -> Saved:
+def trim(model: Saved, texts: Iterable[Text]) -> Saved:
     """Keeps what the texts use, all special tokens, and the bytes or ASCII characters that spell anything else."""
     old = model.info.tokenizer
     used = np.zeros(len(old), bool)

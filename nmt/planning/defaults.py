@@ -9,12 +9,9 @@ import torch
 
 from nmt.config.loading import with_defaults
 from nmt.config.schema import Config, ModelConfig, TrainConfig
-from nmt.config.search import SearchConfig
-from nmt.config.tasks import TaskName
 from nmt.data.corpus import Corpus
-from nmt.errors import ConfigError, suggestion
 from nmt.models.config import PRESETS, TransformerConfig, requested_sizes
-from nmt.models.folder import SEARCH_KEYS, ModelInfo
+from nmt.models.folder import ModelInfo
 from nmt.planning.budget import Budget, updates_per_epoch
 from nmt.runtime.devices import choose_precision
 
@@ -35,7 +32,6 @@ DROPOUT_FROM_REPEATS = {0: 0.0, 4: 0.1, 16: 0.2, 60: 0.3}
 R_DROP, R_DROP_FROM_REPEATS = 2.0, 24
 WARMUP_SHARE, MAX_WARMUP_STEPS = 0.1, 4000
 DOCUMENT_LENGTH = 512  # as in mBART
-SEARCH: dict[TaskName, dict[str, Any]] = {"summarize": {"no_repeat_ngram": 3}}
 
 
 def command_defaults(config: Config, command: Command) -> Config:
@@ -52,24 +48,6 @@ def length_limit(longest: int, documents: bool, train: TrainConfig, positions: i
     """Room for inputs and outputs twice as long as any in training, as far as the model and the batch size allow."""
     ceilings = [DOCUMENT_LENGTH if documents else 2 * longest, positions, train.batch_tokens]
     return max(longest, min(filter(None, ceilings)))
-
-
-def search_defaults(
-    config: Config, task: TaskName, corpora: Sequence[Corpus], shape: TransformerConfig
-) -> SearchConfig:
-    for name in config.generate:
-        if name not in SEARCH_KEYS:
-            raise ConfigError(
-                f"There is no setting generate.{name}.{suggestion(name, SEARCH_KEYS)} "
-                f"A model can store: {', '.join(SEARCH_KEYS)}."
-            )
-    limit = config.data.max_length or shape.positions
-    if all(corpus.direction.task == "summarize" for corpus in corpora):  # the limit was set by the long sources
-        limit = min(limit, 2 * max(corpus.report.longest_target for corpus in corpora))
-    search = SearchConfig(max_length=limit, **SEARCH.get(task, {})).with_options(config.generate)
-    if search.max_length > shape.positions:
-        raise ConfigError(f"generate.max_length is {search.max_length}, but the model has {shape.positions} positions.")
-    return search
 
 
 def recipe(

@@ -5,20 +5,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 
 from nmt.checkpoint.checkpoints import Checkpoint, Identity
 from nmt.checkpoint.state import State
 from nmt.config.loading import with_defaults
-from nmt.config.schema import Config, CorpusConfig, TrainConfig
+from nmt.config.schema import Config, TrainConfig
 from nmt.data.cache import Cache
 from nmt.data.corpus import TOO_LONG, Corpus
-from nmt.data.directions import direction_of, directions_of, languages_of, resolve_corpora
+from nmt.data.directions import resolve_corpora
 from nmt.data.examples import ExampleMaker
 from nmt.data.overlap import note_overlap
 from nmt.data.sampler import Cursor, sampling_shares
+from nmt.data.spec import CorpusSpec, languages_of
 from nmt.data.vocabulary import cached_tokenizer
 from nmt.errors import ConfigError, DataError
 from nmt.models.config import PRESETS, TransformerConfig, requested_sizes
@@ -27,6 +28,7 @@ from nmt.models.trainable import trainable_parameters
 from nmt.models.transformer import DropoutConfig
 from nmt.planning import defaults, resuming
 from nmt.planning.budget import Budget
+from nmt.planning.model_info import describe_model
 from nmt.tokenizer.storage import load_tokenizer
 from nmt.tokenizer.wrapper import Tokenizer
 
@@ -76,26 +78,26 @@ def make_plan(
     cache, saved = Cache(config.data.cache), read_info(weights) if weights else None
     tokenizer = _given_tokenizer(config, saved, weights, resumed)
     languages = resumed.identity.languages if resumed else tokenizer.languages if tokenizer else []
-    config = replace(config, data=resolve_corpora(config.data, languages, tokenizer))
+    specs, dev_specs = resolve_corpora(config.data, languages, tokenizer)
+    listed = {"train": [spec.to_config() for spec in specs], "dev": [spec.to_config() for spec in dev_specs]}
+    config = replace(config, data=replace(config.data, **cast(Any, listed)))
     origin = resumed.identity.weights if resumed else resuming.weights_hash(weights)
-    identity = Identity(
-        origin, languages, _fingerprints(config.data.train, cache), _fingerprints(config.data.dev, cache)
-    )
+    identity = Identity(origin, languages, _fingerprints(specs, cache), _fingerprints(dev_specs, cache))
     if resumed:
-        resuming.require_same_corpora(config, identity, resumed)
+        resuming.require_same_corpora(specs, identity, resumed)
     elif carried and carried.identity.train == identity.train:
         config = resuming.with_saved_recipe(config, carried.config)
 
-    config, tokenizer = _complete_tokenizer(config, tokenizer, cache)
+    config, tokenizer = _complete_tokenizer(config, specs, tokenizer, cache)
     shape = _given_shape(config, len(tokenizer), saved, device, resumed)
-    max_length = config.data.max_length or _automatic_length_limit(config, tokenizer, shape, cache)
-    train = [Corpus(corpus, tokenizer, max_length, cache) for corpus in config.data.train]
-    dev = [Corpus(corpus, tokenizer, max_length, cache, dev=True) for corpus in config.data.dev]
+    max_length = config.data.max_length or _automatic_length_limit(config, specs, tokenizer, shape, cache)
+    train = [Corpus(corpus, tokenizer, max_length, cache) for corpus in specs]
+    dev = [Corpus(corpus, tokenizer, max_length, cache, dev=True) for corpus in dev_specs]
     _check_length_limit(max_length, config.train, shape, train)
     for corpus in dev:
         note_overlap(corpus, train, cache)
     config = replace(config, data=replace(config.data, max_length=max_length))
-    weighted = [corpus.weight for corpus in config.data.train if corpus.weight]
+    weighted = [corpus.weight for corpus in specs if corpus.weight]
     shares = sampling_shares([len(corpus) for corpus in train], config.data.temperature or 1, weighted)
     budget = Budget(train, shares, flops, carried.state.step if carried else 0)
     config, shape = defaults.recipe(config, shape, budget, device, saved)
@@ -104,15 +106,13 @@ def make_plan(
     state = continued_state(config, identity, shares, earlier) if earlier else State(Cursor.start(shares))
     if config.train.warmup_steps is not None:
         state.warmup_steps = config.train.warmup_steps
-    directions = directions_of(config.data.train)
-    search = defaults.search_defaults(config, directions[0].task, train, shape)
     rates = DropoutConfig(config.model.dropout or 0, config.model.attention_dropout, config.model.activation_dropout)
-    info = ModelInfo(shape, tokenizer, directions, max_length, search, rates, bool(saved and saved.imported))
+    info = describe_model(shape, rates, tokenizer, train, max_length, config.generate, saved)
     return Plan(config, info, train, dev, identity, state, weights, saved.config if saved else None, earlier)
 
 
-def _fingerprints(corpora: Sequence[CorpusConfig], cache: Cache) -> list[list[str]]:
-    return [[*map(cache.text_hash, c.files), f"{direction_of(c)}{' in documents' * c.documents}"] for c in corpora]
+def _fingerprints(corpora: Sequence[CorpusSpec], cache: Cache) -> list[list[str]]:
+    return [[*map(cache.text_hash, c.texts), f"{c.direction}{' in documents' * c.documents}"] for c in corpora]
 
 
 def _given_tokenizer(
@@ -132,10 +132,12 @@ def _given_tokenizer(
     return saved.tokenizer if saved else named
 
 
-def _complete_tokenizer(config: Config, given: Tokenizer | None, cache: Cache) -> tuple[Config, Tokenizer]:
-    languages = languages_of(config.data.train)
+def _complete_tokenizer(
+    config: Config, specs: list[CorpusSpec], given: Tokenizer | None, cache: Cache
+) -> tuple[Config, Tokenizer]:
+    languages = languages_of(specs)
     if given is None:
-        built = cached_tokenizer(config.data.train, config.tokenizer, cache)
+        built = cached_tokenizer(specs, config.tokenizer, cache)
         return replace(config, tokenizer=with_defaults(config.tokenizer, vocab_size=len(built))), built
     if lacking := [token for token in config.tokenizer.extra_tokens if token not in given.pieces]:
         raise ConfigError(
@@ -162,8 +164,10 @@ def _given_shape(
     return TransformerConfig(**sizes)
 
 
-def _automatic_length_limit(config: Config, tokenizer: Tokenizer, shape: TransformerConfig, cache: Cache) -> int:
-    lines = [corpus for corpus in config.data.train if not corpus.documents]
+def _automatic_length_limit(
+    config: Config, specs: list[CorpusSpec], tokenizer: Tokenizer, shape: TransformerConfig, cache: Cache
+) -> int:
+    lines = [corpus for corpus in specs if not corpus.documents]
     corpora = [Corpus(corpus, tokenizer, shape.positions, cache) for corpus in lines]
     for corpus in corpora:
         if corpus.report.counts.get(TOO_LONG, 0) > MAX_SHARE_LOST * corpus.report.lines:
@@ -172,7 +176,7 @@ def _automatic_length_limit(config: Config, tokenizer: Tokenizer, shape: Transfo
                 f"{shape.positions:,} positions: {'; '.join(corpus.report)}. Split the lines, raise model.positions, "
                 "or accept the loss by setting data.max_length."
             )
-    return defaults.length_limit(_longest(corpora), len(lines) < len(config.data.train), config.train, shape.positions)
+    return defaults.length_limit(_longest(corpora), len(lines) < len(specs), config.train, shape.positions)
 
 
 def _longest(corpora: Sequence[Corpus]) -> int:

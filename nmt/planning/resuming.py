@@ -10,6 +10,7 @@ from nmt.checkpoint.state import State
 from nmt.config.loading import flatten, with_defaults
 from nmt.config.schema import Config, TrainConfig
 from nmt.data.sampler import Cursor
+from nmt.data.spec import CorpusSpec
 from nmt.errors import ConfigError, RunError, path_suggestion
 from nmt.models.hub import find_model
 from nmt.models.weights import weight_files
@@ -96,16 +97,16 @@ def require_same_start(config: Config, checkpoint: Checkpoint) -> None:
             refuse_other_run(checkpoint, f"its model.init is {saved.model.init}, not {config.model.init}")
 
 
-def require_same_corpora(config: Config, identity: Identity, checkpoint: Checkpoint) -> None:
+def require_same_corpora(corpora: list[CorpusSpec], identity: Identity, checkpoint: Checkpoint) -> None:
     saved = checkpoint.identity.train
     if len(saved) != len(identity.train):
         refuse_other_run(checkpoint, f"its data.train has {len(saved)} corpora, not {len(identity.train)}")
-    for corpus, now, then in zip(config.data.train, identity.train, saved, strict=True):
-        for file, new_hash, old_hash in zip(corpus.files, now, then, strict=False):
+    for corpus, now, then in zip(corpora, identity.train, saved, strict=True):
+        for file, new_hash, old_hash in zip(corpus.texts, now, then, strict=False):
             if new_hash != old_hash:
                 refuse_other_run(checkpoint, f"{file} is not the text that it trained on")
         if now != then:
-            refuse_other_run(checkpoint, f"it trained on {corpus.files[0]} as {then[-1]}, not {now[-1]}")
+            refuse_other_run(checkpoint, f"it trained on {corpus.source} as {then[-1]}, not {now[-1]}")
 
 
 def resumed_state(config: Config, identity: Identity, shares: list[float], checkpoint: Checkpoint) -> State:

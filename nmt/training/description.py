@@ -42,14 +42,14 @@ def describe_run(plan: Plan, device: torch.device, processes: int, micro_batch_t
 def describe_corpora(plan: Plan) -> Iterator[tuple[Corpus, list[str]]]:
     shares = [f", {share:.1%} of draws" for share in plan.state.cursor.shares]
     for corpus, share in [*zip(plan.train, shares, strict=True), *((corpus, "") for corpus in plan.dev)]:
-        role, masked = "Train" if share else "Dev", ", source masked" if corpus.config.noise else ""
+        role, masked = "Train" if share else "Dev", ", source masked" if corpus.spec.noise else ""
         heading = f"{role:8} {corpus.name}: {corpus.direction}{masked}, {len(corpus):,} examples{share}"
         yield corpus, [heading, *(f"         {line}" for line in (*_losses(corpus), *corpus.report))]
 
 
 def _losses(corpus: Corpus) -> Iterator[str]:
     """What an imported tokenizer does to the text."""
-    for name, store in dict(zip(corpus.config.files, (corpus.source, corpus.target), strict=True)).items():
+    for name, store in dict(zip(corpus.spec.texts, (corpus.source, corpus.target), strict=True)).items():
         if store.summary.unknown:
             yield f"{name}: {store.summary.unknown / store.summary.tokens:.2%} of tokens are <unk>"
         yield from (f"{name}: {incident}" for incident in store.summary)

@@ -114,7 +114,7 @@ def rehearse(learner: Learner, plan: Plan, tokens: int) -> int:
 def _worst_pass(plan: Plan, tokens: int) -> Examples:
     """Both sides full, and examples as long as they come."""
     limit = plan.info.max_length
-    source = max(min(c.report.longest_source * (2 if c.config.noise else 1), limit) for c in plan.train)  # masks add
+    source = max(min(c.report.longest_source * (2 if c.spec.noise else 1), limit) for c in plan.train)  # masks add
     count = max(tokens // max(source, *(corpus.report.longest_target for corpus in plan.train)), 1)
     target = min(min(plan.config.train.batch_tokens or tokens, tokens) // count + 1, limit)
     return Examples(*(Ragged(np.zeros(count * n, np.int64), np.full(count, n)) for n in (source, target, target)))

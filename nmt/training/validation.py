@@ -49,7 +49,7 @@ class DevSet:
         self.metrics = TASK_METRICS[corpus.direction.task]
         if self.metrics and select_by not in (None, "loss"):
             self.metrics = list(dict.fromkeys([str(select_by), *self.metrics]))
-        self.sources, self.references = read_aligned(*corpus.config.files) if self.metrics else ([], [])
+        self.sources, self.references = read_aligned(*corpus.spec.texts) if self.metrics else ([], [])
 
 
 class Validator:
@@ -125,7 +125,7 @@ class Validator:
 
 def _names(corpora: Sequence[Corpus]) -> list[str]:
     """Each set's target file, numbered if two have one name."""
-    names = [Path(corpus.config.files[1]).name for corpus in corpora]
+    names = [Path(str(corpus.spec.target)).name for corpus in corpora]
     return [name if names.count(name) == 1 else f"{index}:{name}" for index, name in enumerate(names)]
 
 

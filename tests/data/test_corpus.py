@@ -32,8 +32,8 @@ LONG = "the dog " * 40
 
 
 def corpus_of(tokenizer, settings, max_length=32, dev=False):
-    [config] = resolve_corpora(DataConfig(train=[CorpusConfig(**settings)]), ["en"]).train
-    return Corpus(config, tokenizer, max_length, Cache(), dev)
+    [spec], _ = resolve_corpora(DataConfig(train=[CorpusConfig(**settings)]), ["en"])
+    return Corpus(spec, tokenizer, max_length, Cache(), dev)
 
 
 def epochs(corpus, tokenizer, max_length=32, **noise):
@@ -206,8 +206,8 @@ def test_shards_whose_errors_cancel_out_are_refused(tokenizer, tmp_path):
 
 
 def test_a_pair_in_both_directions_is_two_corpora():
-    there, back = resolve_corpora(DataConfig(train=[CorpusConfig(**pair("dev"), both_directions=True)]), []).train
-    assert (back.files, back.source_language, back.target_language) == (there.files[::-1], "de", "en")
+    there, back = resolve_corpora(DataConfig(train=[CorpusConfig(**pair("dev"), both_directions=True)]), [])[0]
+    assert (back.texts, str(back.direction)) == (there.texts[::-1], "de -> en (translate)")
 
 
 def test_dev_lines_that_training_has_too_are_reported(tokenizer, tmp_path):

@@ -1,7 +1,7 @@
 import pytest
 
 from nmt.config.loading import load_config
-from nmt.data.directions import direction_of, resolve_corpora
+from nmt.data.directions import resolve_corpora
 from nmt.errors import ConfigError
 
 
@@ -13,8 +13,8 @@ def files(tmp_path, monkeypatch):
 
 
 def resolved(train, dev="", languages=()):
-    data = resolve_corpora(load_config(overrides=[f"data.train=[{train}]", f"data.dev=[{dev}]"]).data, languages)
-    return [(str(direction_of(corpus)), corpus.noise) for corpus in [*data.train, *data.dev]]
+    train, dev = resolve_corpora(load_config(overrides=[f"data.train=[{train}]", f"data.dev=[{dev}]"]).data, languages)
+    return [(str(corpus.direction), corpus.noise) for corpus in [*train, *dev]]
 
 
 @pytest.mark.parametrize(

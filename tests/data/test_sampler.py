@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nmt.data import sampling
+from nmt.data import sampler as sampling
 from nmt.data.corpus import SOURCE_START
 from nmt.data.sampler import Cursor, Sampler, sampling_shares
 from nmt.runtime.randomness import fold_in, permute

@@ -138,7 +138,7 @@ def test_each_dropout_acts_in_training_alone(kind):
 @pytest.mark.parametrize("architecture", ["bart", "mbart"])
 def test_the_parameter_count_is_known_before_allocating(tmp_path, architecture):
     ours, theirs = twins(tmp_path, architecture=architecture)
-    assert ours.shape.parameters == theirs.num_parameters()
+    assert ours.config.parameters == theirs.num_parameters()
 
 
 def test_a_grown_vocabulary_keeps_the_old_logits(tmp_path):

@@ -3,25 +3,51 @@
 import glob
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from nmt.data.sources.lines import file_lines, is_blank
 from nmt.data.sources.tables import READERS, Value
 from nmt.errors import DataError, path_suggestion
+from nmt.in_memory import InMemoryText
 from nmt.tokenizer.languages import extension_of
 
-Name = str | Path
+Text = str | Path | InMemoryText
+
+
+class Shard(ABC):
+    """One part of a text: its lines, and a fingerprint of them."""
+
+    @property
+    @abstractmethod
+    def has_rows(self) -> bool:
+        """Whether blank values at the end count. Blank lines at the end of a plain file do not."""
+
+    @abstractmethod
+    def values(self) -> Iterator[Value]: ...
+
+    @abstractmethod
+    def fingerprint(self, file_hash: Callable[[Path], str]) -> Sequence[str]:
+        """Equal for equal content, wherever it lies. Checkpoints record it, so it must not change between releases."""
+
+    def lines(self) -> Iterator[str]:
+        """One string for each example, whatever line breaks it holds. A list of sentences is joined."""
+        return map(_joined, self.values())
 
 
 @dataclass(frozen=True)
-class Shard:
+class FileShard(Shard):
     path: Path
     field: str  # empty for plain text
 
     def __str__(self) -> str:
         return f"{self.path}#{self.field}" if self.field else str(self.path)
+
+    @property
+    def has_rows(self) -> bool:
+        return bool(self.field)
 
     @property
     def format(self) -> str:
@@ -32,15 +58,46 @@ class Shard:
         return READERS[self.format](self.path, self.field) if self.field else file_lines(self.path)
 
     def lines(self) -> Iterator[str]:
-        """One string for each example, whatever line breaks it holds. A list of sentences is joined."""
-        return map(_joined, self.values()) if self.field else file_lines(self.path)
+        return super().lines() if self.field else file_lines(self.path)
+
+    def fingerprint(self, file_hash: Callable[[Path], str]) -> Sequence[str]:
+        return file_hash(self.path), self.format, self.field.casefold()
+
+
+@dataclass(frozen=True)
+class MemoryShard(Shard):
+    text: InMemoryText
+
+    def __str__(self) -> str:
+        return str(self.text)
+
+    @property
+    def has_rows(self) -> bool:
+        return True
+
+    def values(self) -> Iterator[Value]:
+        return iter(self.text.lines)
+
+    def fingerprint(self, file_hash: Callable[[Path], str]) -> Sequence[str]:
+        return [self.text.sha256]
 
 
 def _joined(value: Value) -> str:
     return value if isinstance(value, str) else " ".join(value)
 
 
-def shards_of(name: Name) -> list[Shard]:
+def shards_of(text: Text) -> Sequence[Shard]:
+    return [MemoryShard(text)] if isinstance(text, InMemoryText) else files_of(text)
+
+
+def is_same_text(one: Text, other: Text) -> bool:
+    if isinstance(one, InMemoryText) or isinstance(other, InMemoryText):
+        return one is other
+    first, second = ([(shard.path.resolve(), shard.field) for shard in files_of(name)] for name in (one, other))
+    return first == second
+
+
+def files_of(name: str | Path) -> list[FileShard]:
     """Refuses a missing file, and a table without a field. Shards come in natural order: 2 before 10."""
     path, field = Path(name).expanduser(), ""
     if not path.exists() and "#" in path.name:
@@ -49,7 +106,7 @@ def shards_of(name: Name) -> list[Shard]:
     paths = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)), key=_natural)  # noqa: PTH207
     if not paths:
         raise DataError(f"{path} does not exist." + path_suggestion(path))
-    shards = [Shard(path, field.strip()) for path in paths]
+    shards = [FileShard(path, field.strip()) for path in paths]
     for shard in shards:
         if shard.path.is_dir():
             raise DataError(f"{shard.path} is a folder. Name a file in it, or several as in '{shard.path}/*.en'.")
@@ -63,12 +120,12 @@ def _natural(path: Path) -> list[str | int]:
     return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", str(path))]
 
 
-def read_lines(name: Name) -> Iterator[str]:
+def read_lines(name: Text) -> Iterator[str]:
     """A missing file is refused at once, not at the first line."""
-    return itertools.chain.from_iterable(map(Shard.lines, shards_of(name)))
+    return itertools.chain.from_iterable(shard.lines() for shard in shards_of(name))
 
 
-def require_same_shards(first: Name, firsts: Sequence[object], second: Name, seconds: Sequence[object]) -> None:
+def require_same_shards(first: Text, firsts: Sequence[object], second: Text, seconds: Sequence[object]) -> None:
     if len(firsts) != len(seconds):
         raise DataError(f"{first} matches {len(firsts)} files but {second} matches {len(seconds)}. They must pair up.")
 
@@ -81,7 +138,7 @@ def require_equal_lines(first: object, first_lines: int, second: object, second_
         )
 
 
-def read_rows(*names: Name) -> Iterator[tuple[Value, ...]]:
+def read_rows(*names: Text) -> Iterator[tuple[Value, ...]]:
     """Several texts, line for line. Each file may end in blank lines, be they outputs or padding."""
     texts = [shards_of(name) for name in names]
     for name, shards in zip(names, texts, strict=True):
@@ -91,7 +148,7 @@ def read_rows(*names: Name) -> Iterator[tuple[Value, ...]]:
 
 def _aligned(shards: Sequence[Shard]) -> Iterator[tuple[Value, ...]]:
     written, blanks, uneven = [0] * len(shards), 0, False
-    for number, row in enumerate(itertools.zip_longest(*map(Shard.values, shards)), 1):
+    for number, row in enumerate(itertools.zip_longest(*(shard.values() for shard in shards)), 1):
         filled = [value is not None and not is_blank(_joined(value)) for value in row]
         written = [number if has_text else count for has_text, count in zip(filled, written, strict=True)]
         uneven = uneven or (None in row and any(filled))
@@ -109,7 +166,7 @@ def joined(rows: Iterable[tuple[Value, ...]]) -> Iterator[tuple[str, ...]]:
     return (tuple(map(_joined, row)) for row in rows)
 
 
-def read_aligned(first: Name, second: Name) -> tuple[list[str], list[str]]:
+def read_aligned(first: Text, second: Text) -> tuple[list[str], list[str]]:
     """Two texts that fit in memory."""
     pairs = list(joined(read_rows(first, second)))
     return [pair[0] for pair in pairs], [pair[1] for pair in pairs]

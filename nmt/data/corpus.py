@@ -9,12 +9,11 @@ import numpy as np
 
 from nmt.data.cache import CACHE_FORMAT, Cache
 from nmt.data.report import Incidents
-from nmt.data.sources.text import require_equal_lines, require_same_shards, shards_of
+from nmt.data.sources.text import paired_shards, require_equal_lines
 from nmt.data.spec import CorpusSpec
 from nmt.data.store import CHUNK_LINES, TokenStore, mapped
 from nmt.errors import DataError
 from nmt.ragged import Ints
-from nmt.tokenizer.template import SOURCE_SPECIALS
 from nmt.tokenizer.wrapper import Tokenizer
 
 # The columns of a table of spans. Lengths count subwords alone.
@@ -53,19 +52,27 @@ class Corpus:
         self.spec, self.direction = spec, spec.direction
         self.name = str(spec)
         self.layout = tokenizer.layout(self.direction.source, self.direction.target)
+        self._shards = paired_shards(*spec.texts)
         self.source, self.target = (
             TokenStore.of(name, tokenizer, cache, joinable=spec.documents) for name in spec.texts
         )
         self._require_alignment()
 
-        self._word_starts, self._target_specials = tokenizer.word_starts, tokenizer.template.target_specials
+        self._word_starts, template = tokenizer.word_starts, tokenizer.template
+        self._source_specials, self._target_specials = template.source_specials, template.target_specials
         self._splits = spec.monolingual and spec.task.auxiliary
         self._cuts_source, self._cuts_target = dev or spec.task.compresses, dev
-        self._source_room, self._target_room = max_length - SOURCE_SPECIALS, max_length - self._target_specials
+        self._source_room, self._target_room = max_length - self._source_specials, max_length - self._target_specials
         if not spec.documents:  # limits that no line reaches all give the same table, so they share a cache entry
             self._source_room = min(self._source_room, self.source.summary.longest)
             self._target_room = min(self._target_room, self.target.summary.longest)
-        stores = self.source.folder.name, self.target.folder.name, self._target_specials, spec.documents
+        stores = (
+            self.source.folder.name,
+            self.target.folder.name,
+            self._source_specials,
+            self._target_specials,
+            spec.documents,
+        )
         rules = self._source_room, self._target_room, self._splits, self._cuts_source, self._cuts_target
         folder = cache.entry("examples", [stores, rules], self._write)
 
@@ -85,12 +92,9 @@ class Corpus:
 
     def _require_alignment(self) -> None:
         """Shard by shard, since two errors could cancel out in the total."""
-        source, target = self.spec.texts
-        sources = list(zip(shards_of(source), self.source.summary.shards, strict=True))
-        targets = list(zip(shards_of(target), self.target.summary.shards, strict=True))
-        require_same_shards(source, sources, target, targets)
-        for one, other in zip(sources, targets, strict=True):
-            require_equal_lines(*one, *other)
+        counts = zip(self.source.summary.shards, self.target.summary.shards, strict=True)
+        for (source, target), (source_lines, target_lines) in zip(self._shards, counts, strict=True):
+            require_equal_lines(source, source_lines, target, target_lines)
 
     def _write(self, folder: Path) -> None:
         report = Report(lines=self.source.lines)
@@ -101,7 +105,9 @@ class Corpus:
                 spans = np.stack([*self.source.spans(first, end - first), *self.target.spans(first, end - first)], 1)
                 numbers = first + 1 + np.arange(len(spans))
                 spans = (self._fit_text if self._splits else self._fit_pairs)(spans, numbers, report)
-                report.count(spans[:, SOURCE_LENGTH] + SOURCE_SPECIALS, spans[:, TARGET_LENGTH] + self._target_specials)
+                report.count(
+                    spans[:, SOURCE_LENGTH] + self._source_specials, spans[:, TARGET_LENGTH] + self._target_specials
+                )
                 file.write(spans.tobytes())
         CACHE_FORMAT.write(folder / "report.json", asdict(report))
 

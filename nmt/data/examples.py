@@ -12,7 +12,7 @@ from nmt.data.sampler import Draw
 from nmt.data.transforms.noise import Noise
 from nmt.ragged import Ints, Ragged
 from nmt.runtime.randomness import fold_in
-from nmt.tokenizer.template import SOURCE_SPECIALS, Layout
+from nmt.tokenizer.template import Layout
 from nmt.tokenizer.wrapper import Tokenizer
 
 
@@ -56,7 +56,7 @@ class ExampleMaker:
     ) -> None:
         self._corpora, self._seed = corpora, seed
         self._noised = np.array([bool(corpus.spec.noise) for corpus in corpora])
-        self._noise = Noise(noise, tokenizer, max_length - SOURCE_SPECIALS)
+        self._noise = Noise(noise, tokenizer, max_length - tokenizer.template.source_specials)
         self._layouts = Layout.stack([corpus.layout for corpus in corpora])
 
     def __call__(self, draw: Draw) -> Examples:

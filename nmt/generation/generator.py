@@ -18,7 +18,6 @@ from nmt.ragged import Ragged, starts_of
 from nmt.runtime.devices import free_memory
 from nmt.runtime.randomness import fold_in
 from nmt.tokenizer.languages import Direction
-from nmt.tokenizer.template import SOURCE_SPECIALS
 
 Item = TypeVar("Item")
 
@@ -71,7 +70,7 @@ class SequenceGenerator:
         numbers = np.array([number for number, line in lines.items() if not is_blank(line)], np.int64)
         encode = tokenizer.encode_with_masks if self.fill_masks else tokenizer.encode
         encoded = encode([lines[number] for number in numbers])
-        room = max(self.info.max_length, self.config.max_length) - SOURCE_SPECIALS
+        room = max(self.info.max_length, self.config.max_length) - self.info.tokenizer.template.source_specials
         found = self._search(cut(encoded, room), numbers)
         incidents.note(INPUT_CUT, numbers[encoded.lengths > room])
         incidents.note(OUTPUT_CUT, [number for number in numbers if found[number][0].cut])
@@ -84,7 +83,9 @@ class SequenceGenerator:
         layout = self.info.tokenizer.layout(self.direction.source, self.direction.target)
         waiting, found = np.argsort(-sources.lengths, kind="stable"), dict[int, list[Hypothesis]]()
         while len(waiting):
-            size = self.batch_size or self._fitting(int(sources.lengths[waiting[0]]) + SOURCE_SPECIALS)
+            size = self.batch_size or self._fitting(
+                int(sources.lengths[waiting[0]]) + self.info.tokenizer.template.source_specials
+            )
             batch, waiting = waiting[:size], waiting[size:]
             inputs, keys = (
                 layout.encoder_input(sources.take(batch)),

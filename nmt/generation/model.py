@@ -22,7 +22,7 @@ from nmt.runtime.devices import DTYPES, choose_precision, keep_freed_memory
 from nmt.runtime.distributed import Cluster
 from nmt.runtime.terminal import show_logs
 from nmt.tokenizer.languages import UNNAMED, Direction, checked_language
-from nmt.tokenizer.template import SOURCE_SPECIALS, Layout
+from nmt.tokenizer.template import Layout
 
 log = logging.getLogger(__name__)
 
@@ -118,7 +118,10 @@ class Model:
         self, pairs: Iterable[tuple[str, str]], source: str | None = None, target: str | None = None
     ) -> Iterator[probes.PairScore]:
         """Yields the log-probability of each pair's second text, given its first."""
-        layout, specials = self._layout(source, target), (SOURCE_SPECIALS, self.info.tokenizer.template.target_specials)
+        layout, specials = (
+            self._layout(source, target),
+            (self.info.tokenizer.template.source_specials, self.info.tokenizer.template.target_specials),
+        )
 
         def scores(window: Mapping[int, tuple[str, str]], incidents: Incidents) -> dict[int, probes.PairScore]:
             if any(isinstance(pair, str) or len(pair) != 2 for pair in window.values()):
@@ -134,7 +137,7 @@ class Model:
         layout = self._layout(language, language)
 
         def vectors(window: Mapping[int, str], incidents: Incidents) -> dict[int, probes.Floats]:
-            inputs = layout.encoder_input(self._fitted(window, SOURCE_SPECIALS, incidents))
+            inputs = layout.encoder_input(self._fitted(window, self.info.tokenizer.template.source_specials, incidents))
             return dict(zip(window, probes.sentence_vectors(self.transformer, inputs), strict=True))
 
         return np.array(list(self._answers(_listed(lines), vectors)), np.float32).reshape(-1, self.info.config.d_model)
@@ -145,7 +148,10 @@ class Model:
         """Where the decoder looks while it writes `output`, which by default is what it would generate."""
         output = self.generate([text], source, target)[0] if output is None else output
         layout, tokenizer = self._layout(source, target), self.info.tokenizer
-        inputs, outputs = (self._fitted({1: line}, SOURCE_SPECIALS, Incidents()) for line in (text, output))
+        inputs, outputs = (
+            self._fitted({1: line}, self.info.tokenizer.template.source_specials, Incidents())
+            for line in (text, output)
+        )
         framed = layout.encoder_input(inputs), layout.labels(outputs)
         names = (tokenizer.decode(side.ids[:, None].tolist(), show_specials=True) for side in framed)
         return probes.CrossAttention(probes.cross_attention(self.transformer, inputs, outputs, layout), *names)

@@ -7,8 +7,6 @@ import numpy as np
 
 from nmt.ragged import Ints, Ragged
 
-SOURCE_SPECIALS = 2  # what every family adds to a source's length
-
 
 @dataclass(frozen=True)
 class SpecialTokenTemplate:
@@ -18,6 +16,10 @@ class SpecialTokenTemplate:
     target: str  # the decoder reads all but the last token of this, and writes all but the first
     tag: str = ""  # spells a language's tag; empty in a model without tags
     stock_class: str = "PreTrainedTokenizerFast"  # what AutoTokenizer makes of the saved files
+
+    @property
+    def source_specials(self) -> int:
+        return len(self.source.split()) - 1
 
     @property
     def target_specials(self) -> int:

@@ -125,9 +125,15 @@ def read_lines(name: Text) -> Iterator[str]:
     return itertools.chain.from_iterable(shard.lines() for shard in shards_of(name))
 
 
-def require_same_shards(first: Text, firsts: Sequence[object], second: Text, seconds: Sequence[object]) -> None:
-    if len(firsts) != len(seconds):
-        raise DataError(f"{first} matches {len(firsts)} files but {second} matches {len(seconds)}. They must pair up.")
+def paired_shards(*texts: Text) -> list[tuple[Shard, ...]]:
+    """The shards that go together, in the order of `shards_of`."""
+    first, *others = shards = [shards_of(text) for text in texts]
+    for text, other in zip(texts[1:], others, strict=True):
+        if len(first) != len(other):
+            raise DataError(
+                f"{texts[0]} matches {len(first)} files but {text} matches {len(other)}. They must pair up."
+            )
+    return list(zip(*shards, strict=True))
 
 
 def require_equal_lines(first: object, first_lines: int, second: object, second_lines: int) -> None:
@@ -140,10 +146,7 @@ def require_equal_lines(first: object, first_lines: int, second: object, second_
 
 def read_rows(*names: Text) -> Iterator[tuple[Value, ...]]:
     """Several texts, line for line. Each file may end in blank lines, be they outputs or padding."""
-    texts = [shards_of(name) for name in names]
-    for name, shards in zip(names, texts, strict=True):
-        require_same_shards(names[0], texts[0], name, shards)
-    return itertools.chain.from_iterable(map(_aligned, zip(*texts, strict=True)))
+    return itertools.chain.from_iterable(map(_aligned, paired_shards(*names)))
 
 
 def _aligned(shards: Sequence[Shard]) -> Iterator[tuple[Value, ...]]:

@@ -6,7 +6,7 @@ takes a tile of that block in fp32: on a CPU, few enough rows to stay in cache.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -30,15 +30,29 @@ class Objective:
 PLAIN = Objective()
 
 
-def cross_entropy(
-    hidden: Tensor, table: Tensor, bias: Tensor, labels: Tensor, objective: Objective, weight: Tensor | float
-) -> Tensor:
-    """The summed loss of the logits `hidden @ table.T + bias`. Its gradient is that of `weight` times the sum.
+class Loss(NamedTuple):
+    """Both are sums over the batch's target tokens."""
 
-    The gradient is made block by block in the forward pass, so its weight, fp16's loss scale included, is needed here,
-    and the result must be backpropagated as it is. R-Drop's term is in the gradient alone.
+    total: Tensor  # what is trained: the cross-entropy, plus R-Drop's term
+    cross_entropy: Tensor  # with label smoothing; it has no gradient
+
+
+def cross_entropy(
+    hidden: Tensor,
+    table: Tensor,
+    bias: Tensor,
+    labels: Tensor,
+    objective: Objective,
+    expected_grad: Tensor | float = 1.0,
+) -> Loss:
+    """The loss of the logits `hidden @ table.T + bias`, for hidden [tokens, width] and table [vocabulary, width].
+
+    The gradient is made block by block in the forward pass, already multiplied by `expected_grad`, and the backward
+    pass corrects it to the real upstream gradient. Any non-zero value thus gives the same result. The right one
+    saves a pass over the table, and in fp16 lets the loss scale protect small gradients from underflow.
     """
-    return _BlockedCrossEntropy.apply(hidden, table, bias, labels, objective, weight)
+    expected_grad = torch.as_tensor(expected_grad, dtype=torch.float32, device=hidden.device)
+    return Loss(*_BlockedCrossEntropy.apply(hidden, table, bias, labels, objective, expected_grad))
 
 
 def log_probabilities(hidden: Tensor, logits_of: Callable[[Tensor], Tensor], vocab_size: int, labels: Tensor) -> Tensor:
@@ -54,12 +68,18 @@ def log_probabilities(hidden: Tensor, logits_of: Callable[[Tensor], Tensor], voc
 class _BlockedCrossEntropy(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, hidden: Tensor, table: Tensor, bias: Tensor, labels: Tensor, objective: Objective, weight: Tensor
-    ) -> Tensor:
+        ctx: Any,
+        hidden: Tensor,
+        table: Tensor,
+        bias: Tensor,
+        labels: Tensor,
+        objective: Objective,
+        expected_grad: Tensor,
+    ) -> tuple[Tensor, Tensor]:
         device, (vocab_size, width) = hidden.device, table.shape
         dtype = torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else table.dtype
         real, gold = (labels != NO_LABEL)[:, None], labels.clamp(min=0)[:, None]
-        weights, losses = real * weight, torch.empty(len(labels), 1, device=device)
+        weights, losses = real * expected_grad, torch.empty(len(labels), 2, device=device)
         hidden_gradient, table_gradient = torch.empty_like(hidden), None
         hidden, table = hidden.to(dtype), table.to(dtype)
         size, tile = block_rows(vocab_size, width, device), max(TILE_LOGITS[device.type] // vocab_size // 8 * 8, 8)
@@ -78,38 +98,49 @@ class _BlockedCrossEntropy(torch.autograd.Function):
                 table_gradient = (logits.T @ hidden[block]).float()
             else:
                 _accumulate(table_gradient, logits.T @ hidden[block])
-        ctx.gradients = hidden_gradient, table_gradient
-        return (losses * real).sum()
+        ctx.save_for_backward(hidden_gradient, table_gradient, expected_grad)
+        plain, regularizer = (losses * real).sum(0)
+        plain = plain.clone()
+        ctx.mark_non_differentiable(plain)
+        return plain + regularizer, plain
 
     @staticmethod
-    def backward(ctx: Any, outer: Tensor) -> tuple[Tensor | None, ...]:
-        gradients, ctx.gradients = ctx.gradients, None
+    def backward(ctx: Any, upstream: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+        *gradients, expected_grad = ctx.saved_tensors
+        correction = upstream / expected_grad
+        if not (correction.is_cpu and correction == 1):  # on a GPU, looking would cost more than multiplying
+            gradients = [None if gradient is None else gradient * correction for gradient in gradients]
         return *gradients, None, None, None, None
 
 
 def _logits_to_gradient(logits: Tensor, bias: Tensor, gold: Tensor, weights: Tensor, objective: Objective) -> Tensor:
-    """Overwrites a tile of logits with their gradient, and returns its losses."""
+    """Overwrites a tile of logits with their gradient, and returns [rows, 2]: the cross-entropy and R-Drop's term."""
     exact, smoothing = logits.float().add_(bias), objective.smoothing
     gradient = exact.softmax(-1)
     losses = -gradient.gather(1, gold).clamp(min=1e-37).log()
     if smoothing:
         losses += smoothing * (exact.gather(1, gold) - exact.mean(-1, keepdim=True))
-    if objective.r_drop:
-        _add_disagreement(gradient, exact, objective.r_drop)
+    regularizer = _add_disagreement(gradient, exact, objective.r_drop) if objective.r_drop else torch.zeros_like(losses)
     if smoothing:
         gradient -= smoothing / logits.shape[1]
     gradient.scatter_(1, gold, gradient.gather(1, gold) - (1 - smoothing))
     logits.copy_(gradient.mul_(weights))
-    return losses
+    return torch.cat([losses, regularizer], dim=1)
 
 
-def _add_disagreement(probabilities: Tensor, logits: Tensor, weight: float) -> None:
-    """Adds the gradient of `weight` times the mean of KL(p || q) and KL(q || p), for each pair of rows."""
+def _add_disagreement(probabilities: Tensor, logits: Tensor, weight: float) -> Tensor:
+    """R-Drop's term is `weight` times the mean of KL(p || q) and KL(q || p), for each pair of rows p and q.
+
+    Adds its gradient to `probabilities`, and returns [rows, 1] values that sum to it.
+    """
     p, q = probabilities[::2], probabilities[1::2]
-    ratio, gap = logits[::2].sub_(logits[1::2]), p - q  # log(p / q), but for a constant
+    ratio, gap = logits[::2].sub_(logits[1::2]), p - q  # log(p / q), but for a constant that cancels out
+    terms = []
     for own, step in ((p, weight / 2), (q, -weight / 2)):
         weighted = own * ratio
-        own.mul_(1 - step * weighted.sum(-1, keepdim=True)).add_(weighted.add_(gap), alpha=step)
+        terms.append(step * weighted.sum(-1, keepdim=True))
+        own.mul_(1 - terms[-1]).add_(weighted.add_(gap), alpha=step)
+    return torch.stack(terms, dim=1).flatten(0, 1)
 
 
 def _accumulate(total: Tensor, part: Tensor) -> None:

@@ -19,7 +19,7 @@ from nmt.models.batch import Batch, PackedSequence
 from nmt.models.compilation import compilable
 from nmt.models.config import POSITION_OFFSET, TransformerConfig
 from nmt.models.dropout import draw, dropout
-from nmt.models.loss import PLAIN, Objective, cross_entropy, log_probabilities
+from nmt.models.loss import PLAIN, Loss, Objective, cross_entropy, log_probabilities
 
 INIT_GAIN = 0.5  # over the root of the inputs; at width 768 that is about BART's 0.02
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -145,13 +145,13 @@ class Transformer(nn.Module):
     def device(self) -> torch.device:
         return self.shared.weight.device
 
-    def forward(self, batch: Batch, objective: Objective = PLAIN, weight: Tensor | float = 1.0) -> Tensor:
-        """The batch's summed loss; see `cross_entropy` for `weight`. R-Drop needs a batch built `twice`."""
+    def forward(self, batch: Batch, objective: Objective = PLAIN, expected_grad: Tensor | float = 1.0) -> Loss:
+        """The batch's summed loss; see `cross_entropy` for `expected_grad`. R-Drop needs a batch built `twice`."""
         embedded, table = _TiedLookup.apply(self.shared.weight, torch.cat([batch.source.ids, batch.target.ids]))
         hidden, labels = self.hidden_states(batch, *embedded.tensor_split([len(batch.source.ids)])), batch.labels
         if batch.paired is not None:
             hidden, labels = hidden.index_select(0, batch.paired), labels[batch.paired]
-        return cross_entropy(hidden, table, self.final_logits_bias, labels, objective, weight)
+        return cross_entropy(hidden, table, self.final_logits_bias, labels, objective, expected_grad)
 
     def log_probabilities(self, batch: Batch) -> Tensor:
         return log_probabilities(self.hidden_states(batch), self.logits, self.config.vocab_size, batch.labels)

@@ -15,7 +15,7 @@ from nmt.config.schema import TrainConfig
 from nmt.data.examples import Examples
 from nmt.models.batch import Batch
 from nmt.models.compilation import compiling
-from nmt.models.loss import Objective
+from nmt.models.loss import Loss, Objective
 from nmt.models.trainable import unmerged_weights
 from nmt.models.transformer import Transformer
 from nmt.models.weights import read_tensors
@@ -98,9 +98,9 @@ class Learner:
         scaled = self.scaler.scale(torch.full((), weight, device=device))
         with compiling(self.compiled):
             with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
-                loss: Tensor = self._replica(batch, self._objective, scaled)
-            loss.backward()
-        return loss.detach()
+                loss: Loss = self._replica(batch, self._objective, scaled if weight else 1.0)
+            (loss.total * scaled).backward()
+        return loss.cross_entropy
 
     def save_optimizers(self, path: Path) -> None:
         unchecked = serialization.config.patch({"save.compute_crc32": False})  # type: ignore[attr-defined]

@@ -57,12 +57,12 @@ def test_logits_loss_and_gradients_equal_those_of_transformers(tmp_path, monkeyp
     expected.backward()
 
     batch = batch_of(sides, device)
-    actual = ours.to(device)(batch, loss.Objective(0.1), 1 / len(logits))
+    actual = ours.to(device)(batch, loss.Objective(0.1), 1 / len(logits)).total / len(logits)
     actual.backward()
 
     close = {"atol": 1e-4, "rtol": 1e-4, "check_device": False}
     torch.testing.assert_close(ours.logits(ours.hidden_states(batch))[: len(logits)], logits, **close)
-    torch.testing.assert_close(actual / len(logits), expected, **close)
+    torch.testing.assert_close(actual, expected, **close)
     gradients = {name: parameter.grad for name, parameter in theirs.model.named_parameters()}
     torch.testing.assert_close(
         {name: parameter.grad for name, parameter in ours.named_parameters()}, gradients, **close
@@ -84,13 +84,27 @@ def test_r_drop_has_the_gradient_of_its_papers_loss(monkeypatch):
     first, second = both.chunk(2)
     divergences = [kl_div(*order, reduction="sum", log_target=True) for order in ((first, second), (second, first))]
     plain = cross_entropy(both, batch.labels[: 2 * count], reduction="sum", label_smoothing=0.1)
-    expected = torch.autograd.grad((plain + 3 * sum(divergences) / 2) / count, [*model.parameters()])
+    total = plain + 3 * sum(divergences) / 2
+    expected = torch.autograd.grad(total / count, [*model.parameters()])
 
     torch.manual_seed(0)
     actual = model(batch, loss.Objective(0.1, 3), 1 / count)
     assert min(divergences) > 0.01 * count
-    torch.testing.assert_close(actual, plain)
-    torch.testing.assert_close(torch.autograd.grad(actual, [*model.parameters()]), expected, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(tuple(actual), (total, plain), rtol=1e-5, atol=0)
+    torch.testing.assert_close(
+        torch.autograd.grad(actual.total / count, [*model.parameters()]), expected, atol=1e-4, rtol=1e-4
+    )
+
+
+@pytest.mark.parametrize("expected_grad", [1.0, 0.5, 1024.0])
+def test_weighting_the_loss_or_adding_to_it_gives_the_right_gradient(expected_grad):
+    model, batch = create_model(TransformerConfig(**SIZES)), batch_of(random_sides(LENGTHS["mixed"]))
+    plain = cross_entropy(model.logits(model.hidden_states(batch)), batch.labels, reduction="sum", ignore_index=-1)
+    ours, theirs = (
+        torch.autograd.grad(0.5 * value + value.log() + model.shared.weight.square().sum(), [*model.parameters()])
+        for value in (model(batch, expected_grad=expected_grad).total, plain)
+    )
+    torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=1e-4)
 
 
 def test_no_example_sees_another(tmp_path):
@@ -110,7 +124,7 @@ def test_recomputing_activations_gives_the_same_gradients_under_dropout():
         torch.manual_seed(0)
         model = create_model(TransformerConfig(**SIZES), DropoutConfig(0.3, 0.2, 0.1))
         model.encoder.recompute = model.decoder.recompute = recompute
-        model(batch_of(random_sides(LENGTHS["mixed"]))).backward()
+        model(batch_of(random_sides(LENGTHS["mixed"]))).total.backward()
         gradients.append([parameter.grad for parameter in model.parameters()])
     torch.testing.assert_close(*gradients)
 
@@ -131,7 +145,7 @@ def test_each_dropout_acts_in_training_alone(kind):
         create_model(TransformerConfig(**SIZES), DropoutConfig(**{kind: 0.3})),
         batch_of(random_sides(LENGTHS["one"])),
     )
-    assert model(batch) != model(batch)
+    assert model(batch).total != model(batch).total
     assert model.eval()(batch) == model(batch)
 
 

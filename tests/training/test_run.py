@@ -218,7 +218,7 @@ def test_the_memory_estimate_covers_what_autograd_keeps(trained):
     with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
         loss = model(to_batch(Examples(*[Ragged.from_lists([[5] * length] * 100)] * 3), model))
     estimate = 100 * length * preflight.bytes_per_token(plan, model.device)
-    assert loss.requires_grad
+    assert loss.total.requires_grad
     assert estimate / 3 < sum(kept.values()) < estimate
 
 

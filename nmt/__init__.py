@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from nmt.api import load as load
     from nmt.config.schema import Config as Config
     from nmt.data.vocabulary import build_tokenizer as build_tokenizer
     from nmt.editing.adapt import adapt as adapt
@@ -14,7 +15,6 @@ if TYPE_CHECKING:
     from nmt.errors import NmtError as NmtError
     from nmt.evaluation.metrics import evaluate as evaluate
     from nmt.generation.model import Model as Model
-    from nmt.generation.model import load as load
     from nmt.interop.ctranslate2 import to_ctranslate2 as to_ctranslate2
     from nmt.interop.yanmtt.checkpoints import from_yanmtt as from_yanmtt
     from nmt.plots import plot_attention as plot_attention
@@ -34,7 +34,7 @@ _MODULES = {
     "finetune": "training.run",
     "from_yanmtt": "interop.yanmtt.checkpoints",
     "inspect": "training.inspection",
-    "load": "generation.model",
+    "load": "api",
     "plot_attention": "plots",
     "plot_curves": "plots",
     "pretrain": "training.run",

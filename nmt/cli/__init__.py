@@ -8,9 +8,9 @@ from contextlib import contextmanager
 
 import typer
 
-from nmt.cli import decoding, models, scoring, training
+from nmt.cli import generation, models, scoring, training
 from nmt.errors import Interrupted, NmtError
-from nmt.runtime.terminal import console, printable
+from nmt.runtime.terminal import console, printable, showing_logs
 
 app = typer.Typer(
     help="Pretrain BART and mBART by denoising; fine-tune them to translate, summarize and paraphrase.",
@@ -22,13 +22,14 @@ app = typer.Typer(
 )
 COMMANDS: list[Callable[..., None]] = [
     *(training.tokenizer, training.pretrain, training.finetune, training.inspect),
-    *(decoding.generate, decoding.score, scoring.evaluate, scoring.plot),
+    *(generation.generate, generation.score, scoring.evaluate, scoring.plot),
     *(models.adapt, models.average, models.convert),
 ]
 for command in COMMANDS:
     app.command()(command)
 
 
+@showing_logs()
 def main(arguments: Sequence[str] | None = None) -> None:
     with reporting_errors():
         app(arguments, prog_name="nmt")

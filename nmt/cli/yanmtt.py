@@ -8,11 +8,11 @@ from typing import cast
 from nmt.cli import app, reporting_errors
 from nmt.interop.yanmtt import commands
 from nmt.interop.yanmtt.flags import Script
-from nmt.runtime.terminal import console, printable, show_logs
+from nmt.runtime.terminal import console, printable, showing_logs
 
 
+@showing_logs()
 def main(script: str, arguments: Sequence[str]) -> None:
-    show_logs()
     others = {"tokenizer": commands.tokenizer_commands, "average": commands.average_commands}
     with reporting_errors():
         for command in (

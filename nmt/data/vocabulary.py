@@ -13,7 +13,7 @@ from nmt.data.cache import Cache
 from nmt.data.sources.text import Text, read_lines, shards_of
 from nmt.data.spec import CorpusSpec, languages_of
 from nmt.runtime.files import new_folder
-from nmt.runtime.terminal import show_logs
+from nmt.runtime.terminal import showing_logs
 from nmt.tokenizer.languages import UNNAMED, checked_language, language_of
 from nmt.tokenizer.storage import load_tokenizer, save_tokenizer
 from nmt.tokenizer.training import train_tokenizer
@@ -22,6 +22,7 @@ from nmt.tokenizer.wrapper import Tokenizer
 log = logging.getLogger(__name__)
 
 
+@showing_logs()
 def build_tokenizer(
     files: Sequence[Text], output: str | Path, *, languages: Sequence[str] | None = None, **settings: Any
 ) -> Tokenizer:
@@ -29,7 +30,6 @@ def build_tokenizer(
 
     Languages default to the files' extensions. `settings` are those under `tokenizer` in a config, such as vocab_size.
     """
-    show_logs()
     config, texts = load_config({"tokenizer": settings}).tokenizer, by_language(files)
     codes = [checked_language(code) for code in languages or texts]
     with new_folder(output) as folder:

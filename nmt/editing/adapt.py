@@ -15,13 +15,14 @@ from nmt.editing.saved import Saved
 from nmt.errors import ConfigError
 from nmt.models.config import POSITION_OFFSET
 from nmt.runtime.files import new_folder
-from nmt.runtime.terminal import show_logs
+from nmt.runtime.terminal import showing_logs
 
 log = logging.getLogger(__name__)
 
 MAX_POSITIONS = 2**16
 
 
+@showing_logs()
 def adapt(
     model: str | Path,
     output: str | Path,
@@ -39,7 +40,6 @@ def adapt(
     `add_languages` maps each new code to a related language or None. `add_subwords` and `trim` work from `texts`.
     Layers are those to keep, counted from 0.
     """
-    show_logs()
     if bool(texts) != (add_subwords > 0 or trim):
         raise ConfigError("--add-subwords and --trim need --text, which serves nothing else. Give both or neither.")
     if not (add_languages or texts or encoder_layers or decoder_layers or positions):

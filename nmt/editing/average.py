@@ -8,14 +8,14 @@ from nmt.checkpoint.checkpoints import Checkpoints
 from nmt.editing.saved import Saved
 from nmt.errors import ConfigError, ModelError, path_suggestion
 from nmt.runtime.files import new_folder
-from nmt.runtime.terminal import show_logs
+from nmt.runtime.terminal import showing_logs
 
 log = logging.getLogger(__name__)
 
 
+@showing_logs()
 def average(models: Sequence[str | Path], output: str | Path, *, last: int | None = None) -> Path:
     """Saves the mean in the new folder `output`. A single run folder stands for its checkpoints, or the `last` ones."""
-    show_logs()
     hint = path_suggestion(Path(models[0]).expanduser()) if models else ""
     models = _checkpoints(models, last) if len(models) == 1 or last else models
     if len(models) < 2:

@@ -1,26 +1,19 @@
 """A trained model as users call it."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
-from nmt.config.schema import Device, Precision
 from nmt.data.report import Incidents
 from nmt.errors import ConfigError, DataError, ModelError
 from nmt.generation import probes
 from nmt.generation.generator import WINDOW, Output, SequenceGenerator, cut, windows
-from nmt.models.factory import load_weights
-from nmt.models.folder import ModelInfo, read_info
-from nmt.models.hub import find_model
-from nmt.models.inference import optimize_for_inference
+from nmt.models.folder import ModelInfo
 from nmt.models.transformer import Transformer
 from nmt.ragged import Ragged
-from nmt.runtime.devices import DTYPES, choose_precision, keep_freed_memory
 from nmt.runtime.distributed import Cluster
-from nmt.runtime.terminal import show_logs
 from nmt.tokenizer.languages import UNNAMED, Direction, checked_language
 from nmt.tokenizer.template import Layout
 
@@ -28,21 +21,6 @@ log = logging.getLogger(__name__)
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
-
-
-def load(name: str | Path, *, device: Device = "auto", precision: Precision = "fp32", shared: bool = False) -> "Model":
-    """Loads a run folder, a model folder or a hub name. In fp32, outputs are those of transformers' `generate`.
-
-    With `shared`, the processes of a torchrun launch divide the work of each call, whose input the first one reads.
-    """
-    cluster = Cluster(device, join=shared)
-    show_logs()
-    keep_freed_memory()
-    folder = find_model(name)
-    info = read_info(folder)
-    weights = load_weights(folder, info.config, DTYPES[choose_precision(precision, cluster.device)])
-    weights = {name: tensor.to(cluster.device) for name, tensor in weights.items()}
-    return Model(optimize_for_inference(info.config, weights), info, cluster)
 
 
 class Model:
@@ -176,6 +154,15 @@ class Model:
             yield from distributed_map(window, work, self.cluster, incidents)
         for incident in incidents:
             log.warning(f"{incident}.{remedy * ('length limit' in incident)}")
+
+
+def generate_for_validation(
+    model: Model, lines: Sequence[str], direction: Direction, **options: Any
+) -> tuple[list[str], Incidents]:
+    """What `Model.generate` writes, with the lines that met a limit returned instead of logged."""
+    generator = SequenceGenerator(model.transformer, model.info, direction, model.info.search.with_options(options))
+    outputs = distributed_map(dict(enumerate(lines, 1)), generator, model.cluster, incidents := Incidents())
+    return [best[0].text for best in outputs], incidents
 
 
 def distributed_map(

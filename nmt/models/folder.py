@@ -46,6 +46,7 @@ class ModelInfo:
     search: SearchConfig
     dropout: DropoutConfig = DropoutConfig(0.1)  # noqa: RUF009
     imported: bool = False  # it descends from a model pretrained elsewhere, which calls for gentler training
+    base_model: str | None = None  # the hub name of that model, where it is known
 
     @property
     def first_languages(self) -> tuple[str, str]:
@@ -69,7 +70,16 @@ def read_info(folder: Path) -> ModelInfo:
         tokenizer, manifest = load_tokenizer(folder), read_model_record(folder)
         directions = [Direction(**direction) for direction in manifest["directions"]]
         search = _search(read_json(folder / GENERATION), shape, tokenizer)
-        info = ModelInfo(shape, tokenizer, directions, manifest["max_length"], search, rates, manifest["imported"])
+        info = ModelInfo(
+            shape,
+            tokenizer,
+            directions,
+            manifest["max_length"],
+            search,
+            rates,
+            manifest["imported"],
+            manifest.get("base_model"),
+        )
     except KeyError as error:
         raise ModelError(f"The files in {folder} lack the entry {error}. Restore the model's own files.") from None
     if shape.vocab_size != len(tokenizer):
@@ -112,7 +122,12 @@ def save_model(folder: Path, weights: StateDict, info: ModelInfo) -> None:
     ids = {name: value for name, value in generation.items() if name.endswith("token_id") and "forced" not in name}
     write_json(folder / CONFIG, stock_config(info.config) | asdict(info.dropout) | ids)
     write_json(folder / GENERATION, generation)
-    ours = {"directions": list(map(asdict, info.directions)), "max_length": info.max_length, "imported": info.imported}
+    ours = {
+        "directions": list(map(asdict, info.directions)),
+        "max_length": info.max_length,
+        "imported": info.imported,
+        "base_model": info.base_model,
+    }
     save_tokenizer(
         info.tokenizer, folder, *info.first_languages, info.max_length, {"model": MODEL_FORMAT.stamped(ours)}
     )

@@ -39,4 +39,13 @@ def describe_model(
         raise ConfigError(
             f"generate.max_length is {search.max_length}, but the model has {config.positions} positions."
         )
-    return ModelInfo(config, tokenizer, directions, max_length, search, dropout, bool(start and start.imported))
+    return ModelInfo(
+        config,
+        tokenizer,
+        directions,
+        max_length,
+        search,
+        dropout,
+        bool(start and start.imported),
+        start.base_model if start else None,
+    )

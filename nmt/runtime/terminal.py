@@ -4,6 +4,8 @@ import logging
 import os
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
@@ -25,12 +27,22 @@ class _ConsoleHandler(logging.Handler):
         console.print(printable(record.getMessage()), style="yellow" if record.levelno >= logging.WARNING else None)
 
 
-def show_logs() -> None:
-    """Sends nmt's log to the terminal, unless the caller has set up logging. Of several processes, the first speaks."""
-    log = logging.getLogger("nmt")
-    log.setLevel(logging.INFO if is_first_process() else logging.ERROR)
+@contextmanager
+def showing_logs() -> Iterator[None]:
+    """For the length of a call, supplies what the host has not set up: a level, and a way to the terminal.
+
+    Of several processes, only the first speaks.
+    """
+    log, handler = logging.getLogger("nmt"), _ConsoleHandler()
+    level = log.level
+    log.setLevel(level or logging.INFO if is_first_process() else logging.ERROR)
     if not log.hasHandlers():
-        log.addHandler(_ConsoleHandler())
+        log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
 
 
 def progress_bar(*, show: bool = True) -> Progress:

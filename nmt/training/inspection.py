@@ -11,7 +11,7 @@ from nmt.data.sampler import Cursor, Sampler
 from nmt.planning.budget import sustained_flops
 from nmt.planning.plan import Plan, make_plan
 from nmt.runtime.devices import choose_device
-from nmt.runtime.terminal import printable, show_logs
+from nmt.runtime.terminal import printable, showing_logs
 from nmt.tokenizer.wrapper import Tokenizer
 from nmt.training.description import describe_corpora, describe_run
 from nmt.training.preflight import largest_pass
@@ -19,9 +19,9 @@ from nmt.training.preflight import largest_pass
 _BAR = 40  # characters
 
 
+@showing_logs()
 def inspect(config: ConfigSource, overrides: Iterable[str] = (), *, examples: int = 3) -> Text:
     """The run's choices, each corpus's figures, and its first examples as the model will see them. Print the result."""
-    show_logs()
     settings = load_config(config, overrides=overrides)
     device = choose_device(settings.device)
     only_text = all(corpus.text for corpus in settings.data.train)

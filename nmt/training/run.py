@@ -21,7 +21,7 @@ from nmt.planning.plan import Plan, make_plan
 from nmt.runtime.devices import keep_freed_memory
 from nmt.runtime.distributed import Cluster
 from nmt.runtime.files import write_text
-from nmt.runtime.terminal import show_logs
+from nmt.runtime.terminal import showing_logs
 from nmt.training import preflight
 from nmt.training.description import describe_corpora, describe_end, describe_run
 from nmt.training.learner import Learner
@@ -56,10 +56,10 @@ def finetune(config: ConfigSource, overrides: Iterable[str] = ()) -> Result:
     return train(load_config(config, overrides=overrides), "finetune")
 
 
+@showing_logs()
 def train(config: Config, command: Command) -> Result:
     config = with_defaults(config, output=f"runs/{command}")
     run, cluster = Path(str(config.output)).expanduser(), Cluster(config.device)
-    show_logs()
     with ExitStack() as stack:
         stack.callback(keep_freed_memory)  # back to the limit that suits a program which goes on
         resumed = None

@@ -1,7 +1,7 @@
 """Scores the dev sets. The processes share the work, and each line counts once."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
@@ -10,13 +10,11 @@ import torch
 
 from nmt.data.corpus import TARGET_LENGTH, Corpus
 from nmt.data.examples import share_of
-from nmt.data.report import Incidents
 from nmt.data.sampler import Draw
 from nmt.data.sources.text import read_aligned
 from nmt.errors import ConfigError
 from nmt.evaluation.metrics import evaluate
-from nmt.generation.generator import SequenceGenerator
-from nmt.generation.model import distributed_map
+from nmt.generation.model import Model, generate_for_validation
 from nmt.models.inference import optimize_for_inference
 from nmt.models.trainable import merged_weights
 from nmt.models.transformer import Transformer
@@ -87,10 +85,9 @@ class Validator:
         for index, dev in enumerate(self.sets):
             self._loss(model, index, self._cluster.size, micro_batch_tokens)
             if dev.metrics:
-                longest = dict(enumerate(sorted(dev.sources, key=len)[-4:]))
-                brief = replace(self._plan.info.search, max_length=3)
-                decoded = SequenceGenerator(model, self._plan.info, dev.corpus.direction, brief)(longest, Incidents())
-                outputs = [best[0].text for best in decoded.values()]
+                alone = Model(model, self._plan.info, Cluster(self._plan.config.device, join=False))
+                longest = sorted(dev.sources, key=len)[-4:]
+                outputs, _ = generate_for_validation(alone, longest, dev.corpus.direction, max_length=3)
                 evaluate(outputs, dev.references[: len(outputs)], dev.corpus.direction.target, dev.metrics)
 
     @torch.no_grad()
@@ -106,11 +103,8 @@ class Validator:
     def _metrics(self, model: Transformer, dev: DevSet, notes: list[str]) -> dict[str, float]:
         if not dev.metrics:
             return {}
-        info, direction, incidents = self._plan.info, dev.corpus.direction, Incidents()
-        decoder = SequenceGenerator(model, info, direction, info.search)
-        outputs = [
-            best[0].text for best in distributed_map(dict(enumerate(dev.sources, 1)), decoder, self._cluster, incidents)
-        ]
+        direction, loaded = dev.corpus.direction, Model(model, self._plan.info, self._cluster)
+        outputs, incidents = generate_for_validation(loaded, dev.sources, direction)
         notes.extend(f"{dev.name}: {incident}" for incident in incidents)
         shown = 0 if self._plan.config.train.trackers else SAMPLES  # many trackers record the terminal
         for source, output in zip(dev.sources[:shown], outputs, strict=False):

@@ -11,6 +11,7 @@ from nmt.models.hub import CONFIG, require_bart_family
 from nmt.models.stock_config import read_config, stock_config
 from nmt.models.transformer import DropoutConfig
 from nmt.models.weights import StateDict, save_weights
+from nmt.models.yanmtt import require_stock_layers, saved_by_yanmtt
 from nmt.runtime.files import read_json, write_json
 from nmt.runtime.formats import Format, Record
 from nmt.tokenizer.foreign import load_foreign_tokenizer
@@ -60,6 +61,7 @@ class ModelInfo:
 def read_info(folder: Path) -> ModelInfo:
     require_bart_family(folder)
     config = read_json(folder / CONFIG)
+    require_stock_layers(config, folder)
     try:
         shape = read_config(config, folder)
         rates = DropoutConfig(**{name: config[name] for name in vars(DropoutConfig()) if name in config})
@@ -100,8 +102,7 @@ def _foreign_tokenizer(folder: Path, config: dict[str, Any], shape: TransformerC
             f"{folder} has {shape.vocab_size:,} embeddings but a tokenizer of {len(tokenizer):,} ids, so they do not "
             "belong together. Restore the model's own tokenizer, and add languages with `nmt adapt`."
         )
-    saved_by_yanmtt = "no_scale_attention_embedding" in config
-    return replace(tokenizer, template=as_tuned_in_yanmtt(tokenizer.template)) if saved_by_yanmtt else tokenizer
+    return replace(tokenizer, template=as_tuned_in_yanmtt(tokenizer.template)) if saved_by_yanmtt(config) else tokenizer
 
 
 def _search(generation: dict[str, Any], shape: TransformerConfig, tokenizer: Tokenizer) -> SearchConfig:

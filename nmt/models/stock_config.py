@@ -21,10 +21,6 @@ _SHAPE_KEYS = {
     "activation": "activation_function",
 }
 _MIRRORED = {"decoder_attention_heads": "heads", "decoder_ffn_dim": "ffn_dim"}
-_YANMTT_SWITCHES = [
-    *("no_scale_attention_embedding", "postnorm_encoder", "postnorm_decoder", "alibi_encoding", "rope_encoding"),
-    *("unidirectional_encoder", "multi_source"),
-]
 
 
 def read_config(config: dict[str, Any], folder: Path) -> TransformerConfig:
@@ -33,7 +29,6 @@ def read_config(config: dict[str, Any], folder: Path) -> TransformerConfig:
     unusual = [key for key, name in _MIRRORED.items() if config[key] != getattr(shape, name)]
     unusual += ["activation_function"] * (shape.activation not in ACTIVATIONS)
     unusual += ["tie_word_embeddings"] * (not config.get("tie_word_embeddings", True))
-    unusual += [key for key in _YANMTT_SWITCHES if config.get(key) in (True, [True])]
     if unusual:
         raise ModelError(
             f"{folder} has {unusual[0]}: {config[unusual[0]]}. nmt needs stock layers, tied embeddings, one of the "

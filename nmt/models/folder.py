@@ -119,6 +119,12 @@ def _search(generation: dict[str, Any], shape: TransformerConfig, tokenizer: Tok
 
 
 def save_model(folder: Path, weights: StateDict, info: ModelInfo) -> None:
+    save_info(folder, info)
+    save_weights(weights, folder)
+
+
+def save_info(folder: Path, info: ModelInfo) -> None:
+    """Write all of a model folder but the weights."""
     generation = generation_config(info)
     ids = {name: value for name, value in generation.items() if name.endswith("token_id") and "forced" not in name}
     write_json(folder / CONFIG, stock_config(info.config) | asdict(info.dropout) | ids)
@@ -132,7 +138,6 @@ def save_model(folder: Path, weights: StateDict, info: ModelInfo) -> None:
     save_tokenizer(
         info.tokenizer, folder, *info.first_languages, info.max_length, {"model": MODEL_FORMAT.stamped(ours)}
     )
-    save_weights(weights, folder)
 
 
 def generation_config(info: ModelInfo) -> dict[str, Any]:

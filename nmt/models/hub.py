@@ -11,6 +11,8 @@ from nmt.runtime.files import read_json
 
 CONFIG = "config.json"
 
+_HUB_NAME = re.compile(r"(?P<repository>(?P<owner>\w[\w.-]*)/[\w.-]+)")
+
 
 def find_model(name: str | Path) -> Path:
     path = Path(name).expanduser()
@@ -19,10 +21,16 @@ def find_model(name: str | Path) -> Path:
             return folder
     if path.exists():
         raise ModelError(f"{path} holds no model. Give a model folder, or a run folder that has saved one.")
-    # A slip in a local path is not sent to the hub.
-    if isinstance(name, str) and re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) and not path.parent.exists():
-        return _download(name)
+    if repository := hub_name(name):
+        return _download(repository)
     raise ModelError(f"The model {path} does not exist." + path_suggestion(path))
+
+
+def hub_name(name: str | Path) -> str | None:
+    """The repository that `name` would be fetched from, without any @REVISION. None for a local path."""
+    parts = _HUB_NAME.fullmatch(name) if isinstance(name, str) else None
+    # Where the first part is a folder here, the rest is a slip in a local path, and is not sent to the hub.
+    return parts["repository"] if parts and not Path(parts["owner"]).exists() else None
 
 
 def require_bart_family(folder: Path, name: object = None) -> None:

@@ -34,6 +34,8 @@ SEARCH_KEYS = {
     "no_source_ngram": "encoder_no_repeat_ngram_size",
     "early_stopping": "early_stopping",
 }
+_OWN_SEARCH_KEYS = ("max_length_ratio", "min_length_ratio")  # transformers has no such settings
+STORED_SEARCH = (*SEARCH_KEYS, *_OWN_SEARCH_KEYS)
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ def read_info(folder: Path) -> ModelInfo:
             return ModelInfo(shape, tokenizer, [], shape.positions, _search(generation, shape, tokenizer), rates, True)
         tokenizer, manifest = load_tokenizer(folder), read_model_record(folder)
         directions = [Direction(**direction) for direction in manifest["directions"]]
-        search = _search(read_json(folder / GENERATION), shape, tokenizer)
+        search = _search(read_json(folder / GENERATION), shape, tokenizer).with_options(manifest.get("search", {}))
         info = ModelInfo(
             shape,
             tokenizer,
@@ -134,6 +136,7 @@ def save_info(folder: Path, info: ModelInfo) -> None:
         "max_length": info.max_length,
         "imported": info.imported,
         "base_model": info.base_model,
+        "search": {name: getattr(info.search, name) for name in _OWN_SEARCH_KEYS},
     }
     save_tokenizer(
         info.tokenizer, folder, *info.first_languages, info.max_length, {"model": MODEL_FORMAT.stamped(ours)}

@@ -9,7 +9,7 @@ from nmt.data.corpus import Corpus
 from nmt.data.spec import directions_of
 from nmt.errors import ConfigError, suggestion
 from nmt.models.config import TransformerConfig
-from nmt.models.folder import SEARCH_KEYS, ModelInfo
+from nmt.models.folder import STORED_SEARCH, ModelInfo
 from nmt.models.transformer import DropoutConfig
 from nmt.tokenizer.wrapper import Tokenizer
 
@@ -26,10 +26,10 @@ def describe_model(
     """`generate` is that section of the settings. `start` describes the weights that the run starts or resumes from."""
     directions = directions_of([corpus.spec for corpus in corpora])
     for name in generate:
-        if name not in SEARCH_KEYS:
+        if name not in STORED_SEARCH:
             raise ConfigError(
-                f"There is no setting generate.{name}.{suggestion(name, SEARCH_KEYS)} "
-                f"A model can store: {', '.join(SEARCH_KEYS)}."
+                f"There is no setting generate.{name}.{suggestion(name, STORED_SEARCH)} "
+                f"A model can store: {', '.join(STORED_SEARCH)}."
             )
     limit = max_length
     if all(corpus.spec.task.compresses for corpus in corpora):  # the limit was set by the long sources

@@ -1,3 +1,5 @@
+import numpy as np
+import pandas as pd
 import pytest
 
 from nmt.config.loading import load_config, to_yaml
@@ -57,3 +59,13 @@ def test_a_file_that_is_no_config_is_refused(tmp_path, content):
 @pytest.mark.parametrize("path", sorted(ROOT.glob("configs/**/*.yaml")), ids=lambda path: path.name)
 def test_shipped_configs_load(path):
     assert load_config(path).data.train
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    ["train.lr=0.5", {"train.lr": 0.5}, {"train": {"lr": np.float32(0.5)}}, pd.Series({"train.lr": 0.5})],
+    ids=["string", "dotted", "nested", "row"],
+)
+def test_overrides_may_be_one_string_or_a_mapping(overrides):
+    config = load_config({"train": {"steps": np.int64(3)}}, overrides=overrides)
+    assert (config.train.lr, config.train.steps) == (0.5, 3)

@@ -16,19 +16,24 @@ from nmt.errors import ConfigError, path_suggestion, suggestion
 from nmt.in_memory import InMemoryText
 
 ConfigSource = Config | Mapping[str, Any] | str | os.PathLike[str] | None
+Overrides = str | Iterable[str] | Mapping[str, Any]
 Section = TypeVar("Section")
 
 MAX_CONFIG_BYTES = 2**20
 _OBJECTS = {"allow_objects": True}  # lets text in memory pass through OmegaConf untouched
 
 
-def load_config(*sources: ConfigSource, overrides: Iterable[str] = ()) -> Config:
-    """Merges the sources from left to right, then applies the overrides."""
+def load_config(*sources: ConfigSource, overrides: Overrides = ()) -> Config:
+    """Merges the sources from left to right, then applies the overrides: `key=value` strings, or a mapping."""
     try:
         merged = OmegaConf.merge(
             OmegaConf.create({}, flags=dict(_OBJECTS)), *(_read(source) for source in sources if source is not None)
         )
-        for override in overrides:
+        if hasattr(overrides, "items"):  # a mapping, or a row of a DataFrame
+            for key, value in overrides.items():
+                OmegaConf.update(merged, key, _plain(value, key.rpartition(".")[2]))
+            overrides = ()
+        for override in [overrides] if isinstance(overrides, str) else overrides:
             if "=" not in override:
                 raise ConfigError(f"'{override}' is not a setting. Write settings as key=value, as in train.steps=100.")
             merged.merge_with_dotlist([override])
@@ -66,6 +71,8 @@ def _plain(value: Any, name: str = "") -> Any:
     """Paths, and results that stand for one, become strings. A corpus's column becomes one opaque value."""
     if isinstance(value, os.PathLike):
         return os.fspath(value)
+    if getattr(value, "ndim", None) == 0:  # a NumPy scalar
+        return value.item()
     if name in ("text", "source", "target") and not isinstance(value, str | InMemoryText | None):
         return InMemoryText(value, f"corpus's `{name}`")
     if isinstance(value, Mapping):

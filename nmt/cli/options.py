@@ -38,12 +38,11 @@ def loaded(model: str, device: Device, precision: Precision) -> "Model":
 
 
 def languages_for(model: "Model", *sides: tuple[str, str | None]) -> list[str | None]:
-    """For each file, the language that was stated, or else that of its extension if the model knows it."""
-    from nmt.tokenizer.languages import language_of
+    """For the source file, and the target file if given: the language that was stated, or else that of its name."""
+    from nmt.tokenizer.directions import named_language
 
-    tokenizer = model.info.tokenizer
-    named = (stated or language_of(file) for file, stated in sides)
+    tokenizer, trained = model.info.tokenizer, model.info.directions
     return [
-        code if stated or (code and tokenizer.language(code) in tokenizer.languages) else None
-        for code, (_, stated) in zip(named, sides, strict=True)
+        stated or named_language(tokenizer, trained, file, side)
+        for side, (file, stated) in zip(("source", "target"), sides, strict=False)
     ]

@@ -18,6 +18,14 @@ class SpecialTokenTemplate:
     stock_class: str = "PreTrainedTokenizerFast"  # what AutoTokenizer makes of the saved files
 
     @property
+    def tags_source(self) -> bool:
+        return "S" in self.source.split()
+
+    @property
+    def tags_target(self) -> bool:
+        return "L" in f"{self.source} {self.target}".split()
+
+    @property
     def source_specials(self) -> int:
         return len(self.source.split()) - 1
 

@@ -3,7 +3,7 @@
 import copy
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -16,7 +16,7 @@ from nmt.errors import ModelError, suggestion
 from nmt.ragged import Ragged
 from nmt.runtime.files import key_of, text_hash
 from nmt.tokenizer.export import BYTE_PIECE, add_special_tokens
-from nmt.tokenizer.languages import UNSPACED
+from nmt.tokenizer.languages import UNSPACED, best_match
 from nmt.tokenizer.pieces import pieces_of
 from nmt.tokenizer.template import Layout, SpecialTokenTemplate
 
@@ -37,6 +37,7 @@ class Tokenizer:
     languages: list[str]  # those with a tag
     mask_token: str = "<mask>"
     proto: bytes | None = None  # a SentencePiece model that gives the same ids, three times as fast
+    stored_languages: tuple[str, str] | None = None  # the source and target that an imported tokenizer's files name
 
     def __post_init__(self) -> None:
         self.backend.encode_special_tokens = True
@@ -83,12 +84,17 @@ class Tokenizer:
             and self.backend.decode(self.backend.encode(_FRAGILE, add_special_tokens=False).ids) == _FRAGILE
         )
 
+    def find_language(self, code: str) -> str | None:
+        """The language with a tag that `code` means, if any: mBART has de_DE for de, deu and de_AT."""
+        return best_match(code, self.languages, any_region=self.template.stock_class.startswith("MBart"))
+
     def language(self, code: str) -> str:
-        """The code as this tokenizer spells it, or would: mBART has de_DE for de."""
-        if self.template.tag != "{}":
-            return code
-        known = (name for name in self.languages if code.lower() in (name.lower(), name.partition("_")[0]))
-        return next(known, code if "_" in code else f"{code}_XX")
+        """The code as this tokenizer spells it, or would."""
+        return self.find_language(code) or self.new_language(code)
+
+    def new_language(self, code: str) -> str:
+        """A tag without brackets gets a suffix, or it could be one of the subwords."""
+        return f"{code}_XX" if self.template.tag == "{}" and "_" not in code else code
 
     def with_languages(self, languages: Iterable[str]) -> "Tokenizer":
         new = [code for code in dict.fromkeys(languages) if code not in self.languages]
@@ -96,7 +102,7 @@ class Tokenizer:
             return self
         backend = copy.deepcopy(self.backend)
         add_special_tokens(backend, [self.template.tag.format(code) for code in new])
-        return Tokenizer(backend, self.template, [*self.languages, *new], self.mask_token, self.proto)
+        return replace(self, backend=backend, languages=[*self.languages, *new])
 
     def require_language(self, language: str) -> None:
         if self.template.tag and language not in self.languages:

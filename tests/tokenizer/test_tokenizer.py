@@ -9,7 +9,6 @@ import nmt
 from nmt.data.sources.text import read_lines
 from nmt.errors import ConfigError, ModelError
 from nmt.tokenizer import training
-from nmt.tokenizer.languages import language_of
 from nmt.tokenizer.storage import load_tokenizer
 from tests.helpers import CORPORA, DATA, write_lines
 
@@ -93,24 +92,6 @@ def test_the_sample_is_balanced_across_languages():
     large, medium, small = (sample.count(letter * 10) for letter in "abc")
     assert 700 < min(large, medium) <= max(large, medium) <= 1000
     assert 150 <= small < 300
-
-
-@pytest.mark.parametrize(
-    ("name", "language"),
-    [
-        ("a.en", "en"),
-        ("a.EN.gz", "en"),
-        ("a.pt_BR", "pt_BR"),
-        ("a.src", None),
-        ("a.txt.gz", None),
-        ("de", None),
-        ("a.jsonl#translation.de", "de"),
-        ("a.tsv#2", None),
-        ("a.csv#text", None),
-    ],
-)
-def test_an_extension_names_a_language_unless_it_names_a_role(name, language):
-    assert language_of(name) == language
 
 
 def test_a_vocabulary_too_large_for_the_text_is_lowered_with_a_line(tmp_path, caplog):

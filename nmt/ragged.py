@@ -12,6 +12,7 @@ Ints = NDArray[np.int64]
 
 
 def starts_of(lengths: Ints) -> Ints:
+    """Where each sequence starts: lengths [2, 3, 1] give [0, 2, 5]."""
     return np.cumsum(lengths) - lengths
 
 
@@ -20,8 +21,34 @@ def positions_of(lengths: Ints) -> Ints:
     return np.arange(lengths.sum()) - np.repeat(starts_of(lengths), lengths)
 
 
+def batches_by_tokens(lengths: Ints, limits: int | Sequence[int], *, padded: bool = False) -> Iterator[slice]:
+    """Cuts items, in their order, into the longest batches that stay within `limits`. One that cannot goes alone.
+
+    `lengths` is [items], or [limits, items] to bound several things at once, such as both sides' tokens. In a `padded`
+    batch every item costs as much as the largest. With a limit of 6, lengths [3, 1, 2, 9, 1] give [3, 1, 2], [9] and
+    [1]; padded, they give [3, 1], [2], [9] and [1].
+    """
+    costs = np.atleast_2d(lengths)
+    if not costs.size:
+        return
+    bounds = np.reshape(limits, (-1, 1))
+    most_items = int((bounds // np.maximum(costs.min(axis=1, keepdims=True), 1)).min())
+    start = 0
+    while start < costs.shape[1]:
+        ahead = costs[:, start : start + most_items]
+        if padded:
+            totals = np.maximum.accumulate(ahead, axis=1) * np.arange(1, ahead.shape[1] + 1)
+        else:
+            totals = np.cumsum(ahead, axis=1)
+        end = start + max(int((totals <= bounds).all(axis=0).sum()), 1)
+        yield slice(start, end)
+        start = end
+
+
 @dataclass(frozen=True)
 class Ragged:
+    """The sequences [7, 8] and [9] have the ids [7, 8, 9] and the lengths [2, 1]."""
+
     ids: Ints
     lengths: Ints
 

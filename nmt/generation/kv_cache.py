@@ -1,8 +1,16 @@
-"""One decoder step for all beams, on a cache whose size is fixed for several steps at a time and is never reordered.
+"""The KV cache: one decoder step for all beams, with keys and values that are never reordered.
 
-Each input has one row of keys per layer, holding every step of every beam side by side. A beam sees its own
-ancestors through a mask, so choosing new beams moves the mask alone. When a row is full it is rebuilt without the
-keys that no beam descends from, which are most. The source's keys are kept once per input.
+In each layer an input has one row of slots, which holds the keys of every step of every beam side by side. A beam sees
+its own ancestors through a mask, so choosing new beams reorders the mask alone. Here are two beams after three steps,
+where x marks what a beam sees:
+
+    slot     0 1 2 3 4 5 6 7
+    step     0 0 1 1 2 2 - -
+    beam 0   x . . x x . . .     both descend from beam 1 of step 1,
+    beam 1   x . . x . x . .     which descends from beam 0 of step 0
+
+When the row is full it is compacted: slots that no beam sees (1 and 2, and in a real search most) are dropped, and
+free ones are added for the next few steps. Cross-attention's keys and values are kept once per input, not per beam.
 """
 
 import torch
@@ -16,87 +24,103 @@ from nmt.models.packing import LENGTH_STEP, rounded
 from nmt.models.transformer import Layer, Transformer
 from nmt.ragged import Ragged
 
-_ROOM_STEPS = 8
+_STEPS_BETWEEN_COMPACTIONS = 8  # at least
 
 
-def bytes_per_input(shape: TransformerConfig, beams: int, max_length: int, source_length: int, value_bytes: int) -> int:
-    """At worst: the cache, and the logits of one step with their copies."""
-    cached = 2 * shape.decoder_layers * shape.d_model * (beams * max_length + source_length)
-    return value_bytes * (cached + 3 * shape.ffn_dim * source_length) + 12 * beams * shape.vocab_size
+def bytes_per_input(
+    config: TransformerConfig, beams: int, max_length: int, source_length: int, value_bytes: int
+) -> int:
+    """At worst: the cache, the encoder's activations, and the logits of one step with their copies."""
+    cached = 2 * config.decoder_layers * config.d_model * (beams * max_length + source_length)
+    return value_bytes * (cached + 3 * config.ffn_dim * source_length) + 12 * beams * config.vocab_size
 
 
 class KVCache:
     def __init__(self, model: Transformer, sources: Ragged, beams: int) -> None:
-        self._model, self._beams, self._steps, self._used = model, beams, 0, 0
-        shape, device = model.config, model.device
-        memory = model.encode(PackedSequence.build(sources, device))
+        """Runs the encoder on `sources`."""
+        self._model, self._beams = model, beams
+        self._step = self._used_slots = 0
+        device = model.device
+        encoder_out = model.encode(PackedSequence.build(sources, device))
 
         lengths = torch.from_numpy(sources.lengths).to(device)[:, None]
         position = torch.arange(rounded(int(sources.lengths.max()), LENGTH_STEP), device=device)
-        tokens = lengths.cumsum(0) - lengths + torch.minimum(position, lengths - 1)
-        self._source_bias = torch.where(position < lengths, 0.0, -torch.inf).to(memory)[:, None, None]
-        self._self_attn_mask = memory.new_empty(len(sources), beams, 0)
-        self._newest = torch.eye(beams, device=device).log().to(memory)  # each beam sees itself
+        # The masks are additive: [inputs, 1, 1, source length] and [inputs, beams, slots].
+        self._cross_attn_mask = torch.where(position < lengths, 0.0, -torch.inf).to(encoder_out)[:, None, None]
+        self._self_attn_mask = encoder_out.new_empty(len(sources), beams, 0)
+        self._new_slots_mask = torch.eye(beams, device=device).log().to(encoder_out)  # each beam sees its own
 
-        # Both hold [keys or values, inputs, heads, places, head width].
-        self._source: dict[Attention, Tensor] = {}
-        self._own: dict[Attention, Tensor] = {}
-        head = torch.arange(2 * shape.heads, device=device).view(2, 1, -1, 1)
-        rows = tokens[:, None] * head.numel() + head
+        # The packed token at each [input, position]; padding repeats the input's last token.
+        tokens = lengths.cumsum(0) - lengths + torch.minimum(position, lengths - 1)
+        # A token's projection is a row for each head's key, then one for each head's value.
+        row_in_token = torch.arange(2 * model.config.heads, device=device).view(2, 1, -1, 1)
+        rows = tokens[:, None] * row_in_token.numel() + row_in_token
+
+        # For each block, [keys or values, inputs, heads, source length or slots, head_dim].
+        self._cross_attn_kv: dict[Attention, Tensor] = {}
+        self._self_attn_kv: dict[Attention, Tensor] = {}
         for layer in model.decoder.layers:
             assert isinstance(layer, Layer)
-            projected = layer.encoder_attn.project(memory, "kv")
-            self._source[layer.encoder_attn] = functional.embedding(
-                rows, projected.view(-1, shape.d_model // shape.heads)
-            )
-            self._own[layer.self_attn] = self._source[layer.encoder_attn][:, :, :, :0]
-        self._rebuild(torch.arange(len(sources), device=device))
+            block = layer.encoder_attn
+            kv = functional.embedding(rows, block.project(encoder_out, "kv").view(-1, block.head_dim))
+            self._cross_attn_kv[block] = kv
+            self._self_attn_kv[layer.self_attn] = kv[:, :, :, :0]
+        self._compact(torch.arange(len(sources), device=device))
 
     def step(self, tokens: Tensor) -> Tensor:
-        """Feeds each beam's last token, [inputs, beams], and returns the decoder's output, a row for each."""
-        if self._used + self._beams > self._self_attn_mask.shape[2]:
-            self._rebuild(torch.arange(len(tokens), device=tokens.device))
-        position = torch.tensor([self._steps], device=tokens.device)
-        self._self_attn_mask[:, :, self._used : self._used + self._beams] = self._newest
-        self._steps, self._used = self._steps + 1, self._used + self._beams
-        return self._model.decode(tokens.flatten(), position, self._to_self, self._to_source)
+        """Feeds each beam's last token, [inputs, beams], and returns the hidden states, [inputs * beams, d_model]."""
+        if self._used_slots + self._beams > self._self_attn_mask.shape[2]:
+            self._compact(torch.arange(len(tokens), device=tokens.device))
+        self._new_slots = slice(self._used_slots, self._used_slots + self._beams)
+        self._self_attn_mask[:, :, self._new_slots] = self._new_slots_mask
+        position = torch.tensor([self._step], device=tokens.device)
+        self._step += 1
+        self._used_slots += self._beams
+        return self._model.decode(tokens.flatten(), position, self._self_attn, self._cross_attn)
 
     def reorder(self, parents: Tensor) -> None:
         """Makes each beam the child of the beam that `parents`, [inputs, beams], names."""
         self._self_attn_mask = self._self_attn_mask.gather(1, parents[..., None].expand_as(self._self_attn_mask))
 
     def keep(self, inputs: Tensor) -> None:
-        """Forgets all inputs but these."""
-        self._source = {block: stored.index_select(1, inputs) for block, stored in self._source.items()}
-        self._source_bias = self._source_bias[inputs]
-        self._rebuild(inputs)
+        """Forgets all inputs but those with these indices."""
+        self._cross_attn_kv = {block: kv.index_select(1, inputs) for block, kv in self._cross_attn_kv.items()}
+        self._cross_attn_mask = self._cross_attn_mask[inputs]
+        self._compact(inputs)
 
-    def _rebuild(self, inputs: Tensor) -> None:
-        bias = self._self_attn_mask[inputs]
-        alive = (bias == 0).any(1)
-        self._used = int(alive.sum(1).max())
-        size = rounded(self._used + self._beams * _ROOM_STEPS, LENGTH_STEP)
-        places = alive.argsort(dim=1, descending=True, stable=True)[:, : self._used]
-        kept = bias.take_along_dim(places[:, None], dim=2)
-        self._self_attn_mask = functional.pad(kept, (0, size - self._used), value=-torch.inf)
+    def _compact(self, inputs: Tensor) -> None:
+        """Keeps these inputs' self-attention keys and values, with the slots that a beam sees moved to the front."""
+        mask = self._self_attn_mask[inputs]
+        seen = (mask == 0).any(1)
+        self._used_slots = int(seen.sum(1).max())
+        slots = rounded(self._used_slots + self._beams * _STEPS_BETWEEN_COMPACTIONS, LENGTH_STEP)
+        free = (0, slots - self._used_slots)
+        # [inputs, used slots]: in the example above, [0, 3, 4, 5]. An input with fewer ends in some that stay masked.
+        origins = seen.argsort(dim=1, descending=True, stable=True)[:, : self._used_slots]
+        self._self_attn_mask = functional.pad(mask.take_along_dim(origins[:, None], dim=2), free, value=-torch.inf)
 
-        # Free places get a copy of the first, as a mask cannot hide the NaN that fresh memory may hold.
-        places = functional.pad(places, (0, size - self._used))
-        _, old_inputs, heads, old_size, width = next(iter(self._own.values())).shape
-        rows = torch.arange(2 * old_inputs * heads, device=inputs.device).view(2, -1, heads, 1)[:, inputs]
-        rows = rows * old_size + places[:, None]
-        for block, own in self._own.items():
-            self._own[block] = (
-                functional.embedding(rows, own.view(-1, width)) if old_size else own.new_zeros(*rows.shape, width)
-            )
+        # Free slots get a copy of slot 0, as a mask cannot hide the NaN that fresh memory may hold.
+        origins = functional.pad(origins, free)
+        _, old_inputs, heads, old_slots, head_dim = next(iter(self._self_attn_kv.values())).shape
+        # Seen as rows of head_dim, each (keys or values, input, head) of an old tensor is a run of old_slots rows.
+        runs = torch.arange(2 * old_inputs * heads, device=inputs.device).view(2, -1, heads, 1)[:, inputs]
+        rows = runs * old_slots + origins[:, None]
+        for block, kv in self._self_attn_kv.items():
+            if old_slots:
+                self._self_attn_kv[block] = functional.embedding(rows, kv.view(-1, head_dim))
+            else:
+                self._self_attn_kv[block] = kv.new_zeros(*rows.shape, head_dim)
 
-    def _to_self(self, block: Attention, x: Tensor) -> Tensor:
-        parts = block.project(x, "qkv").view(-1, self._beams, 3, block.heads, x.shape[1] // block.heads)
-        parts, own = parts.permute(2, 0, 3, 1, 4), self._own[block]
-        own[:, :, :, self._used - self._beams : self._used] = parts[1:]
-        return attend(parts[0], own[0], own[1], self._self_attn_mask[:, None]).transpose(1, 2).reshape(x.shape)
+    def _self_attn(self, block: Attention, x: Tensor) -> Tensor:
+        qkv = block.project(x, "qkv").view(-1, self._beams, 3, block.heads, block.head_dim)
+        qkv = qkv.permute(2, 0, 3, 1, 4)  # [3, inputs, heads, beams, head_dim]: an input's beams are its queries
+        kv = self._self_attn_kv[block]
+        kv[:, :, :, self._new_slots] = qkv[1:]
+        output = attend(qkv[0], kv[0], kv[1], self._self_attn_mask[:, None], block.scale)
+        return output.transpose(1, 2).reshape(len(x), -1)
 
-    def _to_source(self, block: Attention, x: Tensor) -> Tensor:
-        queries = block.q_proj(x).view(-1, self._beams, block.heads, x.shape[1] // block.heads).transpose(1, 2)
-        keys, values = self._source[block]
-        return attend(queries, keys, values, self._source_bias).transpose(1, 2).reshape(x.shape)
+    def _cross_attn(self, block: Attention, x: Tensor) -> Tensor:
+        queries = block.q_proj(x).view(-1, self._beams, block.heads, block.head_dim).transpose(1, 2)
+        keys, values = self._cross_attn_kv[block]
+        output = attend(queries, keys, values, self._cross_attn_mask, block.scale)
+        return output.transpose(1, 2).reshape(len(x), -1)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import torch
@@ -12,10 +11,10 @@ from torch import Tensor
 from nmt.models.attention import Attention, attention_weights
 from nmt.models.batch import Batch, PackedSequence
 from nmt.models.transformer import Transformer
-from nmt.ragged import Ints, Ragged, starts_of
+from nmt.ragged import Ints, Ragged, batches_by_tokens, starts_of
 from nmt.tokenizer.template import Layout
 
-_PASS_TOKENS = {"cpu": 4096, "cuda": 32768}
+_BATCH_TOKENS = {"cpu": 4096, "cuda": 32768}
 
 Floats = NDArray[np.float32]
 
@@ -33,10 +32,9 @@ class CrossAttention:
     target: list[str]  # the token being predicted in each row
 
 
-def _passes(lengths: Ints, device: torch.device) -> Iterator[Ints]:
-    yield from np.split(
-        np.arange(len(lengths)), np.flatnonzero(np.diff(starts_of(lengths) // _PASS_TOKENS[device.type])) + 1
-    )
+def _batch_indices(lengths: Ints, device: torch.device) -> Iterator[Ints]:
+    for batch in batches_by_tokens(lengths, _BATCH_TOKENS[device.type]):
+        yield np.arange(batch.start, batch.stop)
 
 
 def _batch(sources: Ragged, targets: Ragged, layout: Layout, device: torch.device) -> Batch:
@@ -46,7 +44,7 @@ def _batch(sources: Ragged, targets: Ragged, layout: Layout, device: torch.devic
 @torch.inference_mode()
 def pair_scores(model: Transformer, sources: Ragged, targets: Ragged, layout: Layout) -> list[PairScore]:
     lengths, sums = layout.labels(targets).lengths, []
-    for rows in _passes(np.maximum(sources.lengths, lengths), model.device):
+    for rows in _batch_indices(np.maximum(sources.lengths, lengths), model.device):
         each = model.log_probabilities(_batch(sources.take(rows), targets.take(rows), layout, model.device))
         sums += np.add.reduceat(each.cpu().double().numpy(), starts_of(lengths[rows])).tolist()
     return [PairScore(*score) for score in zip(sums, lengths.tolist(), strict=True)]
@@ -54,8 +52,9 @@ def pair_scores(model: Transformer, sources: Ragged, targets: Ragged, layout: La
 
 @torch.inference_mode()
 def sentence_vectors(model: Transformer, inputs: Ragged) -> Floats:
+    """[inputs, d_model]: the mean of each input's encoder states."""
     means = []
-    for part in map(inputs.take, _passes(inputs.lengths, model.device)):
+    for part in map(inputs.take, _batch_indices(inputs.lengths, model.device)):
         states = model.encode(PackedSequence.build(part, model.device))[: len(part.ids)].float().cpu().numpy()
         means.append(np.add.reduceat(states, starts_of(part.lengths)) / part.lengths[:, None].astype(np.float32))
     return np.concatenate(means)
@@ -63,17 +62,18 @@ def sentence_vectors(model: Transformer, inputs: Ragged) -> Floats:
 
 @torch.inference_mode()
 def cross_attention(model: Transformer, source: Ragged, target: Ragged, layout: Layout) -> Floats:
-    """Of one pair."""
-    batch, layers = _batch(source, target, layout, model.device), []
-    memory = model.encode(batch.source)
-    sources, targets = len(layout.encoder_input(source).ids), len(layout.labels(target).ids)  # filler aside
+    """The weights for one pair: [layers, heads, target tokens, source tokens]."""
+    batch = _batch(source, target, layout, model.device)
+    encoder_out = model.encode(batch.source)
+    source_tokens, target_tokens = len(layout.encoder_input(source).ids), len(layout.labels(target).ids)  # no filler
+    layers = []
 
-    def recording(block: Attention, x: Tensor) -> Tensor:
-        keys = block.project(memory[:sources], "kv").chunk(2, dim=1)[0]
-        queries = block.q_proj(x[:targets])
-        by_head = (part.float().unflatten(1, (block.heads, -1)).transpose(0, 1) for part in (queries, keys))
-        layers.append(attention_weights(next(by_head), next(by_head), x.new_zeros(())))
-        return batch.cross.attend(memory, block, x)
+    def recording_cross_attn(block: Attention, x: Tensor) -> Tensor:
+        queries = block.q_proj(x[:target_tokens])
+        keys, _ = block.project(encoder_out[:source_tokens], "kv").chunk(2, dim=1)
+        queries, keys = (part.float().unflatten(1, (block.heads, -1)).transpose(0, 1) for part in (queries, keys))
+        layers.append(attention_weights(queries, keys, x.new_zeros(()), block.scale))
+        return batch.cross_attn.attend(block, x, encoder_out)
 
-    model.decode(batch.target.ids, batch.target.positions, partial(batch.target.plan.attend, None), recording)
+    model.decode(batch.target.ids, batch.target.positions, batch.target.self_attn.attend, recording_cross_attn)
     return torch.stack(layers).cpu().numpy()

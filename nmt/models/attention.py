@@ -1,4 +1,4 @@
-"""Attention: its projections, the plan of who sees whom in a batch, and the one function that computes it."""
+"""Multi-head attention: its projections, the plan of who sees whom in a batch, and the function that computes it."""
 
 import functools
 from collections.abc import Callable
@@ -10,30 +10,36 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from nmt.models.dropout import draw, dropout
-from nmt.models.packing import LENGTH_STEP, Grid, filled, length_groups, rounded
+from nmt.models.dropout import dropout, random_bits
+from nmt.models.packing import LENGTH_STEP, BucketLayout, length_buckets, rounded, with_empty_examples
 from nmt.ragged import Ints
 
-# On a CPU the fused kernel is two to five times slower than plain products, which however keep all their scores.
-PLAIN_PRODUCTS_UP_TO = 1024  # queries
+# On a CPU, SDPA is two to five times slower than eager attention, which however keeps all its scores in memory.
+MAX_EAGER_QUERIES = 1024
 _SELF_SCORE = 32**0.5  # the logit that a token first gives itself
 
 
 class Attention(nn.Module):
-    def __init__(self, width: int, heads: int, dropout: float) -> None:
+    """The weights of one attention block. What is done with them is up to an `Attend` function."""
+
+    def __init__(self, d_model: int, heads: int, dropout_p: float) -> None:
         super().__init__()
-        self.heads, self.dropout = heads, dropout
-        self.q_proj, self.k_proj, self.v_proj, self.out_proj = (nn.Linear(width, width) for _ in range(4))
-        self.joined = nn.ModuleDict()  # for decoding, where the weights stand still and are joined once
+        self.heads, self.head_dim, self.dropout_p = heads, d_model // heads, dropout_p
+        self.scale = self.head_dim**-0.5
+        self.q_proj, self.k_proj, self.v_proj, self.out_proj = (nn.Linear(d_model, d_model) for _ in range(4))
+        self.fused = nn.ModuleDict()  # for inference, where the weights do not change and are concatenated once
 
     def project(self, x: Tensor, parts: str) -> Tensor:
-        """Several projections, such as "kv", in one product."""
-        if parts in self.joined:
-            return self.joined[parts](x)
+        """Several projections, such as "kv", in one matmul: [tokens, d_model] -> [tokens, parts * heads * head_dim]."""
+        if parts in self.fused:
+            return self.fused[parts](x)
         linears = self.projections(parts)
-        if any(type(linear) is not nn.Linear for linear in linears):  # wrapped in adapters
+        if any(type(linear) is not nn.Linear for linear in linears):  # wrapped in LoRA adapters
             return torch.cat([linear(x) for linear in linears], dim=-1)
-        return functional.linear(x, *joined_weights(linears))
+        return functional.linear(x, *fused_weights(linears))
+
+    def projections(self, parts: str) -> list[nn.Linear]:
+        return [getattr(self, f"{part}_proj") for part in parts]
 
     @torch.no_grad()
     def mimetic_init(self, *, copying: bool) -> None:
@@ -41,21 +47,19 @@ class Attention(nn.Module):
 
         Nearby positions and shared subwords are then aligned from the start, which is slow to learn from noise.
         """
-        width = self.q_proj.in_features
-        nn.init.normal_(self.q_proj.weight, std=(_SELF_SCORE / width / (width / self.heads) ** 0.5) ** 0.5)
+        variance = _SELF_SCORE / self.q_proj.in_features / self.head_dim**0.5
+        nn.init.normal_(self.q_proj.weight, std=variance**0.5)
         self.k_proj.weight.copy_(self.q_proj.weight)
         if copying:
             self.out_proj.weight.copy_(nn.init.orthogonal_(self.v_proj.weight).T)
 
-    def projections(self, parts: str) -> list[nn.Linear]:
-        return [getattr(self, f"{part}_proj") for part in parts]
 
-
-def joined_weights(linears: list[nn.Linear]) -> tuple[Tensor, Tensor]:
+def fused_weights(linears: list[nn.Linear]) -> tuple[Tensor, Tensor]:
+    """The weight and bias of one layer whose output is theirs, side by side."""
     return torch.cat([linear.weight for linear in linears]), torch.cat([linear.bias for linear in linears])
 
 
-# Given an attention block and its input, returns each token's mixture of values.
+# Given a block and its input [tokens, d_model], returns what `out_proj` takes: [tokens, heads * head_dim].
 Attend = Callable[[Attention, Tensor], Tensor]
 
 
@@ -63,80 +67,94 @@ Attend = Callable[[Attention, Tensor], Tensor]
 class AttentionPlan:
     """Which queries see which keys. Built once per batch and shared by all layers."""
 
-    queries: Grid
-    keys: Grid
-    biases: list[Tensor | None]  # per group; see `attend`
+    queries: BucketLayout
+    keys: BucketLayout
+    masks: list[Tensor | None]  # for each length bucket, [1, examples, 1, keys], or None if causal; see `attend`
 
     @classmethod
     def build(
         cls, query_lengths: Ints, key_lengths: Ints, device: torch.device, *, causal: bool = False
     ) -> "AttentionPlan":
-        groups = length_groups(query_lengths, key_lengths, device)
-        queries = Grid(query_lengths, groups, device)
-        keys = queries if key_lengths is query_lengths else Grid(key_lengths, groups, device)
-        biases = [None if causal else _padding_bias(key_lengths[group]).to(device) for group in groups]
-        return cls(queries, keys, biases)
+        buckets = length_buckets(query_lengths, key_lengths, device)
+        queries = BucketLayout(query_lengths, buckets, device)
+        keys = queries if key_lengths is query_lengths else BucketLayout(key_lengths, buckets, device)
+        masks = [None if causal else _padding_mask(key_lengths[bucket]).to(device) for bucket in buckets]
+        return cls(queries, keys, masks)
 
-    def attend(self, memory: Tensor | None, block: Attention, x: Tensor) -> Tensor:
-        """Attends to `memory`, or else to `x` itself."""
-        if memory is None:
-            groups = self.queries.pad(block.project(x, "qkv"), 3, block.heads)
+    def attend(self, block: Attention, x: Tensor, encoder_out: Tensor | None = None) -> Tensor:
+        """An `Attend` function: self-attention, or cross-attention to `encoder_out` [source tokens, d_model]."""
+        if encoder_out is None:
+            buckets = self.queries.pad(block.project(x, "qkv"), 3, block.heads)
         else:
             queries = self.queries.pad(block.q_proj(x), 1, block.heads)
-            others = self.keys.pad(block.project(memory, "kv"), 2, block.heads)
-            groups = [query + other for query, other in zip(queries, others, strict=True)]
-        rate = block.dropout * block.training
-        mixed = [attend(q, k, v, bias, rate) for (q, k, v), bias in zip(groups, self.biases, strict=True)]
-        return self.queries.unpad(mixed)
+            keys_values = self.keys.pad(block.project(encoder_out, "kv"), 2, block.heads)
+            buckets = [q + kv for q, kv in zip(queries, keys_values, strict=True)]
+        dropout_p = block.dropout_p if block.training else 0.0
+        outputs = [
+            attend(q, k, v, mask, block.scale, dropout_p) for (q, k, v), mask in zip(buckets, self.masks, strict=True)
+        ]
+        return self.queries.unpad(outputs)
 
 
-def _padding_bias(lengths: Ints) -> Tensor:
-    position, last = np.arange(rounded(lengths.max(), LENGTH_STEP)), np.maximum(filled(lengths - 1), 0)
+def _padding_mask(lengths: Ints) -> Tensor:
+    """An empty example sees its first key, since a softmax over none is NaN."""
+    position = np.arange(rounded(lengths.max(), LENGTH_STEP))
+    last = np.maximum(with_empty_examples(lengths - 1), 0)
     return torch.from_numpy(np.where(position <= last[None, :, None, None], np.float32(0), np.float32(-np.inf)))
 
 
 @functools.cache
-def _causal_bias(size: int, dtype: torch.dtype) -> Tensor:
+def _causal_mask(size: int, dtype: torch.dtype) -> Tensor:
     return torch.full((size, size), -torch.inf, dtype=dtype).triu(1)
 
 
-def attend(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None, rate: float = 0) -> Tensor:
-    """On [*, *, length, head width], with dropout at `rate`. `bias` is 0 where a key is visible and -inf elsewhere.
+def attend(
+    queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, scale: float, dropout_p: float = 0.0
+) -> Tensor:
+    """softmax(scale * queries @ keys.T + mask) @ values, on [*, *, length, head_dim].
 
-    Without one, attention is causal, which hides padding too, since that comes last.
+    `mask` broadcasts to [*, *, queries, keys], and is -inf where a key is hidden. Without one, attention is causal,
+    which hides padding too, since that comes last.
     """
     length = queries.shape[2]
-    if queries.is_cpu and length <= PLAIN_PRODUCTS_UP_TO:
-        bias = _causal_bias(PLAIN_PRODUCTS_UP_TO, queries.dtype)[:length, :length] if bias is None else bias
-        weights = _Weights.apply(queries, keys, bias)
-        return dropout(weights, rate, draw(weights, rate)) @ values
-    mask = None if bias is None else bias.to(queries.dtype)
-    return functional.scaled_dot_product_attention(queries, keys, values, mask, rate, is_causal=bias is None)
+    if queries.is_cpu and length <= MAX_EAGER_QUERIES:
+        if mask is None:
+            mask = _causal_mask(MAX_EAGER_QUERIES, queries.dtype)[:length, :length]
+        weights = _EagerAttentionWeights.apply(queries, keys, mask, scale)
+        return dropout(weights, dropout_p, random_bits(weights, dropout_p)) @ values
+    if mask is not None:
+        mask = mask.to(queries.dtype)
+    return functional.scaled_dot_product_attention(
+        queries, keys, values, mask, dropout_p, is_causal=mask is None, scale=scale
+    )
 
 
-def attention_weights(queries: Tensor, keys: Tensor, bias: Tensor) -> Tensor:
+def attention_weights(queries: Tensor, keys: Tensor, mask: Tensor, scale: float) -> Tensor:
+    """[..., queries, keys], without autograd."""
     scores = queries @ keys.mT
-    torch.add(bias.to(scores.dtype), scores, alpha=queries.shape[-1] ** -0.5, out=scores)
-    return _widened(scores).softmax(-1).to(scores.dtype)
+    torch.add(mask.to(scores.dtype), scores, alpha=scale, out=scores)
+    return _upcast_if_short(scores).softmax(-1).to(scores.dtype)
 
 
-def _widened(rows: Tensor) -> Tensor:
+def _upcast_if_short(rows: Tensor) -> Tensor:
     """A CPU takes half-precision rows that do not fill a vector register one element at a time."""
     return rows.float() if rows.shape[-1] < 32 else rows
 
 
-class _Weights(torch.autograd.Function):
+class _EagerAttentionWeights(torch.autograd.Function):
     """Autograd would scale the gradient of the scores, which is large, and leave that of the keys transposed."""
 
     @staticmethod
-    def forward(ctx: Any, queries: Tensor, keys: Tensor, bias: Tensor) -> Tensor:
-        weights = attention_weights(queries, keys, bias)
+    def forward(ctx: Any, queries: Tensor, keys: Tensor, mask: Tensor, scale: float) -> Tensor:
+        weights = attention_weights(queries, keys, mask, scale)
         ctx.save_for_backward(queries, keys, weights)
+        ctx.scale = scale
         return weights
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
+    def backward(ctx: Any, grad_weights: Tensor) -> tuple[Tensor, Tensor, Tensor | None, None]:
         queries, keys, weights = ctx.saved_tensors
-        gradient, scale = _widened(gradient), queries.shape[-1] ** -0.5
-        scores = torch._softmax_backward_data(gradient, _widened(weights), -1, gradient.dtype).to(weights.dtype)
-        return (scores @ keys).mul_(scale), (scores.mT @ queries).mul_(scale), None
+        grad_weights = _upcast_if_short(grad_weights)
+        grad_scores = torch._softmax_backward_data(grad_weights, _upcast_if_short(weights), -1, grad_weights.dtype)
+        grad_scores = grad_scores.to(weights.dtype)
+        return (grad_scores @ keys).mul_(ctx.scale), (grad_scores.mT @ queries).mul_(ctx.scale), None, None

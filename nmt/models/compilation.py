@@ -1,6 +1,6 @@
-"""Compilation of the stretches between attention, where it fuses casts, norms, dropout and activations.
+"""Compilation of the code between attention calls, where it fuses casts, norms, dropout and activations.
 
-Only the number of tokens varies, and it is declared so; each stretch is thus compiled once, for all layers and batches.
+Only the number of tokens varies, and it is declared so; each function is thus compiled once for all layers and batches.
 """
 
 import functools

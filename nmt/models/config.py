@@ -58,12 +58,12 @@ class TransformerConfig:
         return 6 * (source_tokens * on_source + target_tokens * on_target)
 
     def settings(self) -> dict[str, object]:
-        """The part of the shape that has a setting under `model`."""
+        """The fields that have a setting under `model`."""
         return {name: value for name, value in vars(self).items() if hasattr(ModelConfig, name)}
 
 
 def requested_sizes(config: ModelConfig) -> dict[str, object]:
-    """What the settings say of the shape: the preset, if one is named, with single sizes laid over it."""
+    """What the settings say of the sizes: the preset, if one is named, with single sizes laid over it."""
     explicit = {field.name: getattr(config, field.name, None) for field in dataclasses.fields(TransformerConfig)}
     return {
         **PRESETS.get(config.preset or "", {}),

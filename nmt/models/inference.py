@@ -1,9 +1,9 @@
-"""The model for decoding: its weights stand still, so they are joined and laid out once for the fastest products."""
+"""The model for inference: its weights do not change, so they are fused and prepacked once for the fastest matmuls."""
 
 import torch
 from torch import Tensor, nn
 
-from nmt.models.attention import Attention, joined_weights
+from nmt.models.attention import Attention, fused_weights
 from nmt.models.config import TransformerConfig
 from nmt.models.factory import create_model
 from nmt.models.transformer import Layer, Transformer
@@ -11,19 +11,19 @@ from nmt.models.weights import StateDict
 
 
 class FrozenLinear(nn.Module):
-    """On a CPU, torch rearranges the weight in each product, which for a few rows takes longer than the arithmetic.
+    """On a CPU, torch repacks the weight in each matmul, which for a few rows takes longer than the arithmetic.
 
-    oneDNN can keep it arranged, and on AMD processors its fp32 product is also twice as fast as torch's default.
+    oneDNN can keep it packed, and on AMD processors its fp32 matmul is also twice as fast as torch's default.
     """
 
     def __init__(self, weight: Tensor, bias: Tensor) -> None:
         super().__init__()
-        self._arranged = weight.is_cpu and _has_kernels(weight.dtype)
-        self._weight = torch.ops.mkldnn._reorder_linear_weight(weight, 128) if self._arranged else weight
+        self._prepacked = weight.is_cpu and _has_kernels(weight.dtype)
+        self._weight = torch.ops.mkldnn._reorder_linear_weight(weight, 128) if self._prepacked else weight
         self._bias = bias
 
     def forward(self, x: Tensor) -> Tensor:
-        if self._arranged:
+        if self._prepacked:
             return torch.ops.mkldnn._linear_pointwise.default(x, self._weight, self._bias, "none", [], "")
         return nn.functional.linear(x, self._weight, self._bias)
 
@@ -35,13 +35,13 @@ def _has_kernels(dtype: torch.dtype) -> bool:
 
 
 @torch.no_grad()
-def optimize_for_inference(shape: TransformerConfig, weights: StateDict) -> Transformer:
-    """`weights` are left as they are."""
-    model = create_model(shape, weights=weights).requires_grad_(False).eval()
+def optimize_for_inference(config: TransformerConfig, state_dict: StateDict) -> Transformer:
+    """A model that can only decode and score. `state_dict` is left as it is."""
+    model = create_model(config, state_dict=state_dict).requires_grad_(False).eval()
     for name, module in list(model.named_modules()):
         if isinstance(module, Attention):
             parts = "qkv" if name.endswith("self_attn") else "kv"
-            module.joined[parts] = FrozenLinear(*joined_weights(module.projections(parts)))
+            module.fused[parts] = FrozenLinear(*fused_weights(module.projections(parts)))
             for part in parts:
                 delattr(module, f"{part}_proj")
         if isinstance(module, Attention | Layer):

@@ -1,6 +1,6 @@
-"""The output layer and the cross-entropy, in pieces, so that a batch's logits never exist at once in fp32.
+"""The output layer fused with the cross-entropy, in chunks, so that a batch's logits never exist at once in fp32.
 
-Products take a block of rows: enough to repay reading the embedding table and adding to its gradient. The softmax
+Matmuls take a block of rows: enough to repay reading the embedding table and adding to its gradient. The softmax
 takes a tile of that block in fp32: on a CPU, few enough rows to stay in cache.
 """
 
@@ -23,7 +23,7 @@ def block_rows(vocab_size: int, width: int, device: torch.device) -> int:
 
 @dataclass(frozen=True)
 class Objective:
-    smoothing: float = 0.0
+    smoothing: float = 0.0  # label smoothing
     r_drop: float = 0.0  # above 0, rows 2n and 2n + 1 predict one token, and are also trained to agree
 
 
@@ -56,7 +56,7 @@ def cross_entropy(
 
 
 def log_probabilities(hidden: Tensor, logits_of: Callable[[Tensor], Tensor], vocab_size: int, labels: Tensor) -> Tensor:
-    """Of each label, and 0 where there is none."""
+    """Of each label [tokens], and 0 where there is none, for hidden [tokens, width]."""
     rows = max(TILE_LOGITS[hidden.device.type] // vocab_size, 128)
     parts = [
         logits_of(states).log_softmax(-1, dtype=torch.float32).gather(1, gold.clamp(min=0)[:, None])
@@ -78,28 +78,32 @@ class _BlockedCrossEntropy(torch.autograd.Function):
     ) -> tuple[Tensor, Tensor]:
         device, (vocab_size, width) = hidden.device, table.shape
         dtype = torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else table.dtype
-        real, gold = (labels != NO_LABEL)[:, None], labels.clamp(min=0)[:, None]
-        weights, losses = real * expected_grad, torch.empty(len(labels), 2, device=device)
+        has_label, gold = (labels != NO_LABEL)[:, None], labels.clamp(min=0)[:, None]
+        row_scale = has_label * expected_grad
+        losses = torch.empty(len(labels), 2, device=device)
         hidden_gradient, table_gradient = torch.empty_like(hidden), None
         hidden, table = hidden.to(dtype), table.to(dtype)
-        size, tile = block_rows(vocab_size, width, device), max(TILE_LOGITS[device.type] // vocab_size // 8 * 8, 8)
-        space = hidden.new_empty(min(size, len(hidden)), vocab_size)
-        for start in range(0, len(hidden), size):
-            block = slice(start, start + size)
-            logits = torch.mm(hidden[block], table.T, out=space[: len(hidden) - start])
-            for rows in (slice(first, first + tile) for first in range(0, len(logits), tile)):
-                losses[block][rows] = _logits_to_gradient(
-                    logits[rows], bias, gold[block][rows], weights[block][rows], objective
+        block_size = block_rows(vocab_size, width, device)
+        tile_size = max(TILE_LOGITS[device.type] // vocab_size // 8 * 8, 8)
+        buffer = hidden.new_empty(min(block_size, len(hidden)), vocab_size)
+        for start in range(0, len(hidden), block_size):
+            block = slice(start, start + block_size)
+            logits = torch.mm(hidden[block], table.T, out=buffer[: len(hidden) - start])
+            for first in range(0, len(logits), tile_size):
+                tile = slice(first, first + tile_size)
+                losses[block][tile] = _logits_to_gradient(
+                    logits[tile], bias, gold[block][tile], row_scale[block][tile], objective
                 )
-            hidden_gradient[block] = logits @ table
+            logits_gradient = logits  # overwritten by now
+            hidden_gradient[block] = logits_gradient @ table
             if not ctx.needs_input_grad[1]:
                 continue
             if table_gradient is None:
-                table_gradient = (logits.T @ hidden[block]).float()
+                table_gradient = (logits_gradient.T @ hidden[block]).float()
             else:
-                _accumulate(table_gradient, logits.T @ hidden[block])
+                _accumulate(table_gradient, logits_gradient.T @ hidden[block])
         ctx.save_for_backward(hidden_gradient, table_gradient, expected_grad)
-        plain, regularizer = (losses * real).sum(0)
+        plain, regularizer = (losses * has_label).sum(0)
         plain = plain.clone()
         ctx.mark_non_differentiable(plain)
         return plain + regularizer, plain
@@ -113,22 +117,22 @@ class _BlockedCrossEntropy(torch.autograd.Function):
         return *gradients, None, None, None, None
 
 
-def _logits_to_gradient(logits: Tensor, bias: Tensor, gold: Tensor, weights: Tensor, objective: Objective) -> Tensor:
+def _logits_to_gradient(logits: Tensor, bias: Tensor, gold: Tensor, row_scale: Tensor, objective: Objective) -> Tensor:
     """Overwrites a tile of logits with their gradient, and returns [rows, 2]: the cross-entropy and R-Drop's term."""
-    exact, smoothing = logits.float().add_(bias), objective.smoothing
-    gradient = exact.softmax(-1)
+    fp32_logits, smoothing = logits.float().add_(bias), objective.smoothing
+    gradient = fp32_logits.softmax(-1)
     losses = -gradient.gather(1, gold).clamp(min=1e-37).log()
     if smoothing:
-        losses += smoothing * (exact.gather(1, gold) - exact.mean(-1, keepdim=True))
-    regularizer = _add_disagreement(gradient, exact, objective.r_drop) if objective.r_drop else torch.zeros_like(losses)
+        losses += smoothing * (fp32_logits.gather(1, gold) - fp32_logits.mean(-1, keepdim=True))
+    regularizer = _add_r_drop(gradient, fp32_logits, objective.r_drop) if objective.r_drop else torch.zeros_like(losses)
     if smoothing:
         gradient -= smoothing / logits.shape[1]
     gradient.scatter_(1, gold, gradient.gather(1, gold) - (1 - smoothing))
-    logits.copy_(gradient.mul_(weights))
+    logits.copy_(gradient.mul_(row_scale))
     return torch.cat([losses, regularizer], dim=1)
 
 
-def _add_disagreement(probabilities: Tensor, logits: Tensor, weight: float) -> Tensor:
+def _add_r_drop(probabilities: Tensor, logits: Tensor, weight: float) -> Tensor:
     """R-Drop's term is `weight` times the mean of KL(p || q) and KL(q || p), for each pair of rows p and q.
 
     Adds its gradient to `probabilities`, and returns [rows, 1] values that sum to it.

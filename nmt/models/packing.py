@@ -1,8 +1,8 @@
-"""Flat token streams, and the padded groups that attention alone needs.
+"""Packed sequences, and the padded length buckets that attention alone needs.
 
-Every other layer works on real tokens. For attention, examples of similar length are gathered into a few rectangles;
-the gather replaces the copy that splitting heads costs anyway. Sizes are rounded up a little, because the CPU's
-matrix library compiles a kernel for each new shape, and softmax is ten times slower on a ragged vector.
+Every other layer works on real tokens. For attention, examples of similar length are gathered into a few buckets; the
+gather replaces the copy that splitting heads costs anyway. Sizes are rounded up a little, because the CPU's matrix
+library compiles a kernel for each new shape, and softmax is ten times slower on a ragged vector.
 """
 
 from dataclasses import dataclass
@@ -14,107 +14,146 @@ from torch import Tensor
 
 from nmt.ragged import Ints, starts_of
 
-LENGTH_STEP = 16
-# Query-key pairs that a further group must save to repay its kernel launches.
-_GROUP_COST = {"cpu": 4_000, "cuda": 2_000_000}
+LENGTH_STEP = 16  # a bucket's length is a multiple of this
+# Query-key pairs that a further bucket must save to repay its kernel launches.
+_BUCKET_COST = {"cpu": 4_000, "cuda": 2_000_000}
 
 
 def rounded(size: Any, step: int) -> Any:
-    return -(-size // step) * step
+    """`size`, a number or an array, rounded up to a multiple of `step`."""
+    return (size + step - 1) // step * step
 
 
-def stream_size(tokens: int) -> int:
-    """Filler tokens, under 2% of a large stream, follow the real ones. Nothing attends to them or learns from them."""
-    return rounded(tokens, min(1 << max(tokens.bit_length() - 6, 3), 256))
+def packed_size(tokens: int) -> int:
+    """The rows that hold `tokens` real tokens: 1,001 take 1,008.
+
+    Filler tokens, at most 3% of a large batch, follow the real ones. Nothing attends to them or learns from them.
+    """
+    step = 2 ** max(tokens.bit_length() - 6, 3)
+    return rounded(tokens, min(step, 256))
 
 
-def length_groups(query_lengths: Ints, key_lengths: Ints, device: torch.device) -> list[Ints]:
+def length_buckets(query_lengths: Ints, key_lengths: Ints, device: torch.device) -> list[Ints]:
+    """The indices of each bucket's examples."""
     queries, keys = rounded(query_lengths, LENGTH_STEP), rounded(key_lengths, LENGTH_STEP)
 
-    def areas(run: Ints) -> Ints:
-        return np.arange(1, len(run) + 1) * np.maximum.accumulate(queries[run]) * np.maximum.accumulate(keys[run])
+    def prefix_costs(examples: Ints) -> Ints:
+        """The query-key pairs, padding included, of a bucket of the first 1, 2, 3... examples."""
+        sizes = np.arange(1, len(examples) + 1)
+        return sizes * np.maximum.accumulate(queries[examples]) * np.maximum.accumulate(keys[examples])
 
-    def split(run: Ints) -> list[Ints]:
+    def split(examples: Ints) -> list[Ints]:
         """Cuts where that saves the most padding, and again for as long as it pays."""
-        head, tail = areas(run), areas(run[::-1])[::-1]
-        saved = head[-1] - head[:-1] - tail[1:]
-        if saved.max(initial=0) <= _GROUP_COST[device.type]:
-            return [run]
-        return [group for half in np.split(run, [saved.argmax() + 1]) for group in split(half)]
+        before_cut, after_cut = prefix_costs(examples), prefix_costs(examples[::-1])[::-1]
+        saved = before_cut[-1] - before_cut[:-1] - after_cut[1:]
+        if saved.max(initial=0) <= _BUCKET_COST[device.type]:
+            return [examples]
+        cut = saved.argmax() + 1
+        return split(examples[:cut]) + split(examples[cut:])
 
     return split(np.lexsort([queries, queries * keys]))
 
 
-def filled(values: Ints) -> Ints:
-    """A group's values, with zeros for the empty examples that round its size up."""
-    empty = -len(values) % (1 << max(len(values).bit_length() - 5, 0))
+def with_empty_examples(values: Ints) -> Ints:
+    """A value for each example of a bucket, then zeros for the empty examples that round its size up: 65 become 68."""
+    step = 2 ** max(len(values).bit_length() - 5, 0)
+    empty = rounded(len(values), step) - len(values)
     return np.concatenate([values, np.zeros(empty, np.int64)]) if empty else values
 
 
 @dataclass(frozen=True)
 class _Gather:
-    index: Tensor
-    spare: Tensor  # the places of the result that hold a mere copy of some row, which nothing may depend on
+    index: Tensor  # for each row of the result, the row of the input that it copies
+    spare: Tensor  # the rows of the result that are padding or filler, on which nothing may depend
 
 
-class Grid:
-    """Maps a stream's (token, head) rows to the (head, example, position) slots of the padded groups, and back."""
+class BucketLayout:
+    """Maps the (token, head) rows of a packed sequence to the (bucket, head, example, position) rows, and back.
 
-    def __init__(self, lengths: Ints, groups: list[Ints], device: torch.device) -> None:
-        starts, parts = starts_of(lengths), []
-        for group in groups:
-            position = np.arange(rounded(lengths[group].max(), LENGTH_STEP))
-            parts.append(
-                np.where(position < filled(lengths[group])[:, None], filled(starts[group])[:, None] + position, -1)
-            )
-        self._shapes = [part.shape for part in parts]
-        self._areas = [part.size for part in parts]
-        tokens, areas = np.concatenate(parts, axis=None), np.array(self._areas)
-        self._real, self._size = int(lengths.sum()), stream_size(int(lengths.sum()))
+    Take lengths [2, 3, 1], the buckets [2, 0] and [1], and a LENGTH_STEP of 2. Each (bucket, example, position) is a
+    cell, which holds a packed token or padding:
 
-        # With H heads, head h of a place lies at slot H * (its group's base) + h * (its group's area) + its offset.
-        places = np.zeros(self._size + len(tokens) - self._real, np.int64)  # those of the tokens, then of the padding
-        places[tokens[tokens >= 0]], places[self._size :] = np.flatnonzero(tokens >= 0), np.flatnonzero(tokens < 0)
-        group = np.repeat(np.arange(len(parts)), areas)[places]
-        base = starts_of(areas)[group]
-        self._places = torch.from_numpy(np.stack([base, areas[group], places - base])[..., None]).to(device)
-        self._tokens = torch.from_numpy(np.maximum(tokens, 0)).to(device)
+        bucket 0, of 2 x 2 cells    bucket 1, of 1 x 4 cells
+        cell   0  1  2  3           4  5  6  7
+        token  5  -  0  1           2  3  4  -
+
+    A bucket holds all its cells once for each head, so that with H heads
+
+        padded row = H * (the bucket's first cell) + head * (the bucket's cells) + (the cell's offset in the bucket)
+        packed row = H * token + head
+
+    With 2 heads, head 1 of token 3 is packed row 7, and padded row 2 * 4 + 1 * 4 + 1 = 13.
+    """
+
+    def __init__(self, lengths: Ints, buckets: list[Ints], device: torch.device) -> None:
+        starts = starts_of(lengths)
+        grids = []  # for each bucket, [examples, length]: the token in each cell, or -1
+        for bucket in buckets:
+            position = np.arange(rounded(lengths[bucket].max(), LENGTH_STEP))
+            is_real = position < with_empty_examples(lengths[bucket])[:, None]
+            grids.append(np.where(is_real, with_empty_examples(starts[bucket])[:, None] + position, -1))
+        self.shapes = [grid.shape for grid in grids]
+        self._bucket_cells = [grid.size for grid in grids]
+        self._real_tokens = int(lengths.sum())
+        self._packed_size = packed_size(self._real_tokens)
+
+        # The cell of each packed token (0 for filler), and after those the cells of padding.
+        token_of_cell = np.concatenate(grids, axis=None)
+        is_real = token_of_cell >= 0
+        cells = np.zeros(self._packed_size + len(token_of_cell) - self._real_tokens, np.int64)
+        cells[token_of_cell[is_real]] = np.flatnonzero(is_real)
+        cells[self._packed_size :] = np.flatnonzero(~is_real)
+
+        bucket_cells = np.array(self._bucket_cells)
+        bucket = np.repeat(np.arange(len(grids)), bucket_cells)[cells]
+        first_cell = starts_of(bucket_cells)[bucket]
+        terms = np.stack([first_cell, bucket_cells[bucket], cells - first_cell])
+        self._row_terms = torch.from_numpy(terms[..., None]).to(device)
+        self._token_of_cell = torch.from_numpy(np.maximum(token_of_cell, 0)).to(device)
         self._gathers: dict[int, tuple[_Gather, _Gather]] = {}
 
-    def pad(self, stream: Tensor, parts: int, heads: int) -> list[tuple[Tensor, ...]]:
-        """[tokens, parts * width] -> for each group and part, [heads, examples, length, head width]."""
-        padded = _Rearrange.apply(stream.view(self._size * parts * heads, -1), *self._both_ways(parts * heads))
-        pieces = iter(padded.split([heads * area for area in self._areas for _ in range(parts)]))
-        return [tuple(next(pieces).view(heads, *shape, -1) for _ in range(parts)) for shape in self._shapes]
+    def pad(self, packed: Tensor, parts: int, heads: int) -> list[tuple[Tensor, ...]]:
+        """[tokens, parts * heads * head_dim] -> for each bucket and part, [heads, examples, length, head_dim].
 
-    def unpad(self, groups: list[Tensor]) -> Tensor:
-        """The inverse of `pad`, for one part."""
-        parts = [group.flatten(0, 2) for group in groups]
-        padded = torch.cat(parts) if len(parts) > 1 else parts[0]
-        return _Rearrange.apply(padded, *self._both_ways(len(groups[0]))[::-1]).view(self._size, -1)
+        Parts are projections that lie side by side, such as queries, keys and values.
+        """
+        to_padded, to_packed = self._gathers_for(parts * heads)
+        padded = _Rearrange.apply(packed.view(self._packed_size * parts * heads, -1), to_padded, to_packed)
+        pieces = iter(padded.split([heads * cells for cells in self._bucket_cells for _ in range(parts)]))
+        return [tuple(next(pieces).view(heads, *shape, -1) for _ in range(parts)) for shape in self.shapes]
 
-    def _both_ways(self, heads: int) -> tuple[_Gather, _Gather]:
-        """Made on the device, once for all layers."""
+    def unpad(self, buckets: list[Tensor]) -> Tensor:
+        """For each bucket, [heads, examples, length, head_dim] -> [tokens, heads * head_dim]."""
+        to_padded, to_packed = self._gathers_for(heads=len(buckets[0]))
+        rows = [bucket.flatten(0, 2) for bucket in buckets]
+        padded = torch.cat(rows) if len(rows) > 1 else rows[0]
+        return _Rearrange.apply(padded, to_packed, to_padded).view(self._packed_size, -1)
+
+    def _gathers_for(self, heads: int) -> tuple[_Gather, _Gather]:
+        """To the padded rows, and to the packed ones. Made on the device, once for all layers."""
         if heads not in self._gathers:
-            head, (base, area, offset) = torch.arange(heads, device=self._tokens.device), self._places
-            slots, padding = (heads * base + head * area + offset).flatten().tensor_split([self._size * heads])
-            rows = torch.cat([(heads * tokens + head[:, None]).flatten() for tokens in self._tokens.split(self._areas)])
-            filler = torch.arange(self._real * heads, self._size * heads, device=rows.device)
-            self._gathers[heads] = _Gather(rows, padding), _Gather(slots, filler)
+            head = torch.arange(heads, device=self._token_of_cell.device)
+            first_cell, bucket_cells, offset = self._row_terms
+            padded_rows = (heads * first_cell + head * bucket_cells + offset).flatten()
+            token_rows, padding_rows = padded_rows.tensor_split([self._packed_size * heads])
+            by_bucket = self._token_of_cell.split(self._bucket_cells)
+            packed_rows = torch.cat([(heads * tokens + head[:, None]).flatten() for tokens in by_bucket])
+            filler_rows = torch.arange(self._real_tokens * heads, self._packed_size * heads, device=head.device)
+            self._gathers[heads] = _Gather(packed_rows, padding_rows), _Gather(token_rows, filler_rows)
         return self._gathers[heads]
 
 
 class _Rearrange(torch.autograd.Function):
-    """A gather whose backward pass is the opposite gather, where autograd would use a slow scatter-add.
+    """A gather whose backward pass is the inverse gather, where autograd would use a slow scatter-add.
 
     That is exact because spare rows have no gradient: masked keys get none, and discarded outputs are given none.
     """
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, there: _Gather, back: _Gather) -> Tensor:
-        ctx.back = back
-        return x.index_select(0, there.index)
+    def forward(ctx: Any, x: Tensor, gather: _Gather, inverse: _Gather) -> Tensor:
+        ctx.inverse = inverse
+        return x.index_select(0, gather.index)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return gradient.index_select(0, ctx.back.index).index_fill_(0, ctx.back.spare, 0), None, None
+        return gradient.index_select(0, ctx.inverse.index).index_fill_(0, ctx.inverse.spare, 0), None, None

@@ -1,10 +1,10 @@
-"""BART and mBART on flat token streams, with the parameter names of transformers.
+"""The encoder-decoder transformer, on packed sequences, with the parameter names of transformers' BART.
 
-Layers leave the question of who attends to whom to a function that they are given, so the same code serves training,
-where an AttentionPlan answers it, and decoding, where a cache does.
+Layers leave the question of who attends to whom to the `Attend` functions that they are given, so the same code serves
+training, where an AttentionPlan answers it, and decoding, where the KV cache does.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -18,10 +18,10 @@ from nmt.models.attention import Attend, Attention
 from nmt.models.batch import Batch, PackedSequence
 from nmt.models.compilation import compilable
 from nmt.models.config import POSITION_OFFSET, TransformerConfig
-from nmt.models.dropout import draw, dropout
+from nmt.models.dropout import dropout, random_bits
 from nmt.models.loss import PLAIN, Loss, Objective, cross_entropy, log_probabilities
 
-INIT_GAIN = 0.5  # over the root of the inputs; at width 768 that is about BART's 0.02
+INIT_GAIN = 0.5  # the std of first weights, times the root of their fan-in; at d_model 768 that is about BART's 0.02
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": functional.gelu,
     "gelu_new": partial(functional.gelu, approximate="tanh"),
@@ -32,7 +32,7 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 @dataclass(frozen=True)
 class DropoutConfig:
-    dropout: float = 0.0
+    dropout: float = 0.0  # on embeddings, and on each block's output
     attention_dropout: float = 0.0
     activation_dropout: float = 0.0
 
@@ -41,74 +41,98 @@ NO_DROPOUT = DropoutConfig()
 
 
 class Layer(nn.Module):
-    def __init__(self, shape: TransformerConfig, rates: DropoutConfig, *, decoder: bool) -> None:
+    """Self-attention, cross-attention in a decoder (`encoder_attn`), and a feed-forward block."""
+
+    def __init__(self, config: TransformerConfig, dropouts: DropoutConfig, *, is_decoder: bool) -> None:
         super().__init__()
-        width, attention = shape.d_model, partial(Attention, shape.d_model, shape.heads, rates.attention_dropout)
-        self.pre_norm, self.activation, self.rates = shape.pre_norm, ACTIVATIONS[shape.activation], rates
-        self.ffn_dim = shape.ffn_dim
-        self.self_attn, self.self_attn_layer_norm = attention(), nn.LayerNorm(width)
-        if decoder:
-            self.encoder_attn, self.encoder_attn_layer_norm = attention(), nn.LayerNorm(width)
-        self.fc1, self.fc2 = nn.Linear(width, shape.ffn_dim), nn.Linear(shape.ffn_dim, width)
-        self.final_layer_norm = nn.LayerNorm(width)
+        self.pre_norm, self.ffn_dim, self.dropouts = config.pre_norm, config.ffn_dim, dropouts
+        self.activation = ACTIVATIONS[config.activation]
+        self.self_attn = Attention(config.d_model, config.heads, dropouts.attention_dropout)
+        self.self_attn_layer_norm = nn.LayerNorm(config.d_model)
+        if is_decoder:
+            self.encoder_attn = Attention(config.d_model, config.heads, dropouts.attention_dropout)
+            self.encoder_attn_layer_norm = nn.LayerNorm(config.d_model)
+        self.fc1 = nn.Linear(config.d_model, config.ffn_dim)
+        self.fc2 = nn.Linear(config.ffn_dim, config.d_model)
+        self.final_layer_norm = nn.LayerNorm(config.d_model)
 
-    def forward(self, x: Tensor, to_self: Attend, to_source: Attend | None = None) -> Tensor:
-        rate, inner_rate = self.rates.dropout * self.training, self.rates.activation_dropout * self.training
-        blocks = [(self.self_attn, self.self_attn_layer_norm, to_self)]
-        blocks += [(self.encoder_attn, self.encoder_attn_layer_norm, to_source)] if to_source else []
-        for block, norm, attend in blocks:
-            mixed = attend(block, _normalized(x, norm) if self.pre_norm else x)
-            x = _residual(x, mixed, block.out_proj, None if self.pre_norm else norm, rate, draw(x, rate))
-        return _feed_forward(x, self, rate, draw(x, rate), inner_rate, draw(x, inner_rate, self.ffn_dim))
+    def forward(self, x: Tensor, self_attn: Attend, cross_attn: Attend | None = None) -> Tensor:
+        """[tokens, d_model] -> [tokens, d_model]."""
+        dropouts = self.dropouts if self.training else NO_DROPOUT
+        dropout_p, activation_p = dropouts.dropout, dropouts.activation_dropout
+        x = self._attention_block(x, self_attn, self.self_attn, self.self_attn_layer_norm, dropout_p)
+        if cross_attn:
+            x = self._attention_block(x, cross_attn, self.encoder_attn, self.encoder_attn_layer_norm, dropout_p)
+        bits, activation_bits = random_bits(x, dropout_p), random_bits(x, activation_p, self.ffn_dim)
+        return _feed_forward(x, self, dropout_p, bits, activation_p, activation_bits)
+
+    def _attention_block(
+        self, x: Tensor, attend: Attend, block: Attention, norm: nn.Module, dropout_p: float
+    ) -> Tensor:
+        attended = attend(block, _pre_norm(x, norm) if self.pre_norm else x)
+        post_norm = None if self.pre_norm else norm
+        return _project_and_add(x, attended, block.out_proj, post_norm, dropout_p, random_bits(x, dropout_p))
 
 
 @compilable
-def _normalized(x: Tensor, norm: nn.LayerNorm) -> Tensor:
+def _pre_norm(x: Tensor, norm: nn.Module) -> Tensor:
+    """Casts as the next matmul would, so that the compiler can fuse the cast."""
+    return norm(x).to(_matmul_dtype(x))
+
+
+def _matmul_dtype(x: Tensor) -> torch.dtype:
     device = x.device.type
-    return norm(x).to(torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else x.dtype)
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else x.dtype
 
 
 @compilable
-def _residual(
-    x: Tensor, inner: Tensor, out: nn.Module, norm: nn.Module | None, rate: float, draws: Tensor | None
+def _project_and_add(
+    residual: Tensor, x: Tensor, linear: nn.Module, post_norm: nn.Module | None, dropout_p: float, bits: Tensor | None
 ) -> Tensor:
-    x = x + dropout(out(inner), rate, draws)
-    return norm(x) if norm else x
+    x = residual + dropout(linear(x), dropout_p, bits)
+    return post_norm(x) if post_norm else x
 
 
 @compilable
 def _feed_forward(
-    x: Tensor, layer: Layer, rate: float, draws: Tensor | None, inner_rate: float, inner_draws: Tensor | None
+    x: Tensor, layer: Layer, dropout_p: float, bits: Tensor | None, activation_p: float, activation_bits: Tensor | None
 ) -> Tensor:
     norm = layer.final_layer_norm
-    inner = dropout(layer.activation(layer.fc1(norm(x) if layer.pre_norm else x)), inner_rate, inner_draws)
-    return _residual(x, inner, layer.fc2, None if layer.pre_norm else norm, rate, draws)
+    inner = layer.activation(layer.fc1(norm(x) if layer.pre_norm else x))
+    inner = dropout(inner, activation_p, activation_bits)
+    return _project_and_add(x, inner, layer.fc2, None if layer.pre_norm else norm, dropout_p, bits)
 
 
 class Stack(nn.Module):
     """The encoder or the decoder."""
 
-    def __init__(self, shape: TransformerConfig, rates: DropoutConfig, *, decoder: bool) -> None:
+    def __init__(self, config: TransformerConfig, dropouts: DropoutConfig, *, is_decoder: bool) -> None:
         super().__init__()
-        depth = shape.decoder_layers if decoder else shape.encoder_layers
-        self.embedding_scale = shape.d_model**0.5 if shape.scale_embedding else 1.0
-        self.rates, self.recompute = rates, False  # `recompute` is activation checkpointing
-        self.embed_positions = _table(shape.positions + POSITION_OFFSET, shape.d_model)
-        self.layernorm_embedding = nn.LayerNorm(shape.d_model)
-        self.layers = nn.ModuleList(Layer(shape, rates, decoder=decoder) for _ in range(depth))
-        self.layer_norm = nn.LayerNorm(shape.d_model) if shape.pre_norm else nn.Identity()
+        depth = config.decoder_layers if is_decoder else config.encoder_layers
+        self.embed_scale = config.d_model**0.5 if config.scale_embedding else 1.0
+        self.dropout_p = dropouts.dropout
+        self.recompute = False  # activation checkpointing: keep only each layer's input for the backward pass
+        self.embed_positions = _embedding(config.positions + POSITION_OFFSET, config.d_model)
+        self.layernorm_embedding = nn.LayerNorm(config.d_model)
+        self.layers = nn.ModuleList(Layer(config, dropouts, is_decoder=is_decoder) for _ in range(depth))
+        self.layer_norm = nn.LayerNorm(config.d_model) if config.pre_norm else nn.Identity()
 
-    def forward(self, embedded: Tensor, positions: Tensor, attends: Sequence[Attend]) -> Tensor:
-        x = torch.add(self.embed_positions(positions + POSITION_OFFSET), embedded, alpha=self.embedding_scale)
-        rate = self.rates.dropout * self.training
-        x = dropout(self.layernorm_embedding(x), rate, draw(x, rate))
+    def forward(
+        self, embedded: Tensor, positions: Tensor, self_attn: Attend, cross_attn: Attend | None = None
+    ) -> Tensor:
+        """Token embeddings [tokens, d_model] at positions [tokens] or [1] -> hidden states [tokens, d_model]."""
+        dropout_p = self.dropout_p if self.training else 0.0
+        x = torch.add(self.embed_positions(positions + POSITION_OFFSET), embedded, alpha=self.embed_scale)
+        x = dropout(self.layernorm_embedding(x), dropout_p, random_bits(x, dropout_p))
         for layer in self.layers:
-            recompute = self.recompute and self.training
-            x = checkpoint(layer, x, *attends, use_reentrant=False) if recompute else layer(x, *attends)
+            if self.recompute and self.training:
+                x = checkpoint(layer, x, self_attn, cross_attn, use_reentrant=False)
+            else:
+                x = layer(x, self_attn, cross_attn)
         return self.layer_norm(x)
 
 
-def _table(rows: int, width: int) -> nn.Embedding:
+def _embedding(rows: int, width: int) -> nn.Embedding:
     """Left uninitialized: drawing values on the meta device would import the compiler, which takes seconds."""
     return nn.Embedding.from_pretrained(torch.empty(rows, width), freeze=False)
 
@@ -125,21 +149,21 @@ class _TiedLookup(torch.autograd.Function):
         return table.index_select(0, ids), table.view_as(table)
 
     @staticmethod
-    def backward(ctx: Any, rows: Tensor, table: Tensor) -> tuple[Tensor, None]:
-        return table.index_add_(0, ctx.ids, rows), None
+    def backward(ctx: Any, grad_rows: Tensor, grad_table: Tensor) -> tuple[Tensor, None]:
+        return grad_table.index_add_(0, ctx.ids, grad_rows), None
 
 
 class Transformer(nn.Module):
     final_logits_bias: Tensor
 
-    def __init__(self, shape: TransformerConfig, rates: DropoutConfig = NO_DROPOUT) -> None:
+    def __init__(self, config: TransformerConfig, dropouts: DropoutConfig = NO_DROPOUT) -> None:
         super().__init__()
-        self.config = shape
-        self.shared = _table(shape.vocab_size, shape.d_model)
-        self.encoder = Stack(shape, rates, decoder=False)
-        self.decoder = Stack(shape, rates, decoder=True)
-        self.register_buffer("final_logits_bias", torch.zeros(1, shape.vocab_size))
-        self.output: nn.Module | None = None  # for decoding: a faster form of the output layer
+        self.config = config
+        self.shared = _embedding(config.vocab_size, config.d_model)
+        self.encoder = Stack(config, dropouts, is_decoder=False)
+        self.decoder = Stack(config, dropouts, is_decoder=True)
+        self.register_buffer("final_logits_bias", torch.zeros(1, config.vocab_size))
+        self.output: nn.Module | None = None  # for inference: a faster form of the output layer
 
     @property
     def device(self) -> torch.device:
@@ -149,31 +173,31 @@ class Transformer(nn.Module):
         """The batch's summed loss; see `cross_entropy` for `expected_grad`. R-Drop needs a batch built `twice`."""
         embedded, table = _TiedLookup.apply(self.shared.weight, torch.cat([batch.source.ids, batch.target.ids]))
         hidden, labels = self.hidden_states(batch, *embedded.tensor_split([len(batch.source.ids)])), batch.labels
-        if batch.paired is not None:
-            hidden, labels = hidden.index_select(0, batch.paired), labels[batch.paired]
+        if batch.r_drop_order is not None:
+            hidden, labels = hidden.index_select(0, batch.r_drop_order), labels[batch.r_drop_order]
         return cross_entropy(hidden, table, self.final_logits_bias, labels, objective, expected_grad)
 
     def log_probabilities(self, batch: Batch) -> Tensor:
+        """[target tokens]: that of each label, and 0 for filler."""
         return log_probabilities(self.hidden_states(batch), self.logits, self.config.vocab_size, batch.labels)
 
     def encode(self, source: PackedSequence, embedded: Tensor | None = None) -> Tensor:
+        """[source tokens, d_model]. The token embeddings may be given."""
         embedded = self.shared(source.ids) if embedded is None else embedded
-        return self.encoder(embedded, source.positions, [partial(source.plan.attend, None)])
+        return self.encoder(embedded, source.positions, source.self_attn.attend)
 
-    def decode(self, ids: Tensor, positions: Tensor, to_self: Attend, to_source: Attend) -> Tensor:
-        return self.decoder(self.shared(ids), positions, [to_self, to_source])
+    def decode(self, ids: Tensor, positions: Tensor, self_attn: Attend, cross_attn: Attend) -> Tensor:
+        """Ids [tokens] -> hidden states [tokens, d_model]."""
+        return self.decoder(self.shared(ids), positions, self_attn, cross_attn)
 
     def hidden_states(self, batch: Batch, source: Tensor | None = None, target: Tensor | None = None) -> Tensor:
-        """The decoder's output for each token of the target stream. The sides' embeddings may be given."""
-        attends = [
-            partial(batch.target.plan.attend, None),
-            partial(batch.cross.attend, self.encode(batch.source, source)),
-        ]
-        return self.decoder(
-            self.shared(batch.target.ids) if target is None else target, batch.target.positions, attends
-        )
+        """The decoder's output, [target tokens, d_model]. The two sides' token embeddings may be given."""
+        cross_attn = partial(batch.cross_attn.attend, encoder_out=self.encode(batch.source, source))
+        target = self.shared(batch.target.ids) if target is None else target
+        return self.decoder(target, batch.target.positions, batch.target.self_attn.attend, cross_attn)
 
     def logits(self, hidden: Tensor) -> Tensor:
+        """[tokens, d_model] -> [tokens, vocab_size]."""
         return self.output(hidden) if self.output else torch.addmm(self.final_logits_bias, hidden, self.shared.weight.T)
 
     def initialize(self) -> "Transformer":

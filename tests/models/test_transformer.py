@@ -8,14 +8,14 @@ from transformers import AutoConfig, AutoModelForSeq2SeqLM
 from nmt.models import attention, loss
 from nmt.models.batch import Batch
 from nmt.models.config import TransformerConfig
-from nmt.models.dropout import draw, dropout
+from nmt.models.dropout import dropout, random_bits
 from nmt.models.factory import create_model, load_weights, with_vocab_size
 from nmt.models.stock_config import stock_config
 from nmt.models.transformer import DropoutConfig
 from nmt.ragged import Ragged
 
 SIZES = {"vocab_size": 50, "d_model": 16, "heads": 4, "ffn_dim": 24, "encoder_layers": 2, "decoder_layers": 3}
-# One example; equal lengths, so no padding; and a mix that needs several groups and both attention kernels.
+# One example; equal lengths, so no padding; and a mix that needs several length buckets and both attention kernels.
 LENGTHS = {"one": [(5, 3)], "equal": [(4, 4)] * 3, "mixed": [(150, 9), (7, 140), (1, 1), *[(3, 6), (8, 2)] * 17]}
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
@@ -23,12 +23,12 @@ DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 def twins(folder, **options):
     """transformers' model with random values in every tensor, and ours, loaded from its file."""
     torch.manual_seed(0)
-    shape = TransformerConfig(**SIZES, **options)
-    theirs = AutoModelForSeq2SeqLM.from_config(AutoConfig.for_model(**stock_config(shape), dropout=0.0))
+    config = TransformerConfig(**SIZES, **options)
+    theirs = AutoModelForSeq2SeqLM.from_config(AutoConfig.for_model(**stock_config(config), dropout=0.0))
     for tensor in theirs.state_dict().values():
         tensor.add_(0.2 * torch.randn_like(tensor))
     theirs.save_pretrained(folder)
-    return create_model(shape, weights=load_weights(folder, shape)), theirs
+    return create_model(config, state_dict=load_weights(folder, config)), theirs
 
 
 def random_sides(lengths):
@@ -48,7 +48,7 @@ def batch_of(sides, device="cpu", twice=False):
 def test_logits_loss_and_gradients_equal_those_of_transformers(tmp_path, monkeypatch, options, lengths, device):
     monkeypatch.setattr(loss, "TILE_LOGITS", {device: 1})  # the mixed batch then takes several blocks and tiles
     monkeypatch.setattr(loss, "block_rows", lambda *sizes: 90)
-    monkeypatch.setattr(attention, "PLAIN_PRODUCTS_UP_TO", 100)
+    monkeypatch.setattr(attention, "MAX_EAGER_QUERIES", 100)
     ours, theirs = twins(tmp_path, **options)
     sides = random_sides(LENGTHS[lengths])
     source, target, labels = (pad_sequence([torch.tensor(ids) for ids in side], True, 1) for side in sides)
@@ -112,31 +112,45 @@ def test_no_example_sees_another(tmp_path):
     sides = random_sides(LENGTHS["mixed"])
     batch = batch_of(sides)
     alone = [ours.hidden_states(batch_of([[ids] for ids in one]))[: len(one[1])] for one in zip(*sides, strict=True)]
-    assert len(batch.cross.biases) > 1
+    assert len(batch.cross_attn.masks) > 1
     torch.testing.assert_close(
         ours.hidden_states(batch)[: sum(map(len, alone))], torch.cat(alone), atol=1e-4, rtol=1e-4
     )
 
 
-def test_recomputing_activations_gives_the_same_gradients_under_dropout():
-    gradients = []
+def gradients_and_saved_bytes(model, batch):
+    """The bytes are those that the forward pass keeps for the backward pass."""
+    storages = {}
+
+    def note(tensor):
+        storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        total = model(batch).total
+    return torch.autograd.grad(total, [*model.parameters()]), sum(storages.values())
+
+
+def test_activation_checkpointing_keeps_a_fraction_of_the_memory_and_the_same_gradients_under_dropout():
+    model = create_model(TransformerConfig(**SIZES), DropoutConfig(0.3, 0.2, 0.1))
+    batch, results = batch_of(random_sides(LENGTHS["mixed"])), []
     for recompute in (False, True):
         torch.manual_seed(0)
-        model = create_model(TransformerConfig(**SIZES), DropoutConfig(0.3, 0.2, 0.1))
         model.encoder.recompute = model.decoder.recompute = recompute
-        model(batch_of(random_sides(LENGTHS["mixed"]))).total.backward()
-        gradients.append([parameter.grad for parameter in model.parameters()])
-    torch.testing.assert_close(*gradients)
+        results.append(gradients_and_saved_bytes(model, batch))
+    (gradients, saved_bytes), (recomputed_gradients, checkpointed_bytes) = results
+    assert checkpointed_bytes < saved_bytes / 20
+    torch.testing.assert_close(recomputed_gradients, gradients)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_dropout_drops_its_share_afresh_and_keeps_the_mean(dtype):
     torch.manual_seed(0)
     ones = torch.ones(999, 101, dtype=dtype)
-    dropped = dropout(ones, 0.3, draw(ones, 0.3))
+    dropped = dropout(ones, 0.3, random_bits(ones, 0.3))
     assert (dropped == 0).float().mean() == pytest.approx(0.3, abs=0.005)
     assert dropped.float().mean() == pytest.approx(1, abs=0.01)
-    assert not dropped.equal(dropout(ones, 0.3, draw(ones, 0.3)))
+    assert not dropped.equal(dropout(ones, 0.3, random_bits(ones, 0.3)))
 
 
 @pytest.mark.parametrize("kind", vars(DropoutConfig()))
@@ -160,7 +174,7 @@ def test_a_grown_vocabulary_keeps_the_old_logits(tmp_path):
     batch = batch_of(random_sides(LENGTHS["one"]))
     before = model.logits(model.hidden_states(batch))
     model = create_model(
-        TransformerConfig(**SIZES | {"vocab_size": 52}), weights=with_vocab_size(model.state_dict(), 52)
+        TransformerConfig(**SIZES | {"vocab_size": 52}), state_dict=with_vocab_size(model.state_dict(), 52)
     )
     torch.testing.assert_close(model.logits(model.hidden_states(batch))[:, :-2], before)
 
@@ -172,5 +186,9 @@ def test_in_a_new_model_like_attends_to_like_and_the_source_is_passed_on():
         torch.randn(20, 128),
     )
     queries, keys, values = (part.view(20, 4, -1).transpose(0, 1) for part in block.project(x, "qkv").chunk(3, dim=1))
-    mixed = attention.attend(queries[None], keys[None], values[None], torch.zeros(()))[0].transpose(0, 1).flatten(1)
+    mixed = (
+        attention.attend(queries[None], keys[None], values[None], torch.zeros(()), block.scale)[0]
+        .transpose(0, 1)
+        .flatten(1)
+    )
     assert torch.cosine_similarity(block.out_proj(mixed), x).min() > 0.7

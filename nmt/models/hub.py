@@ -1,28 +1,38 @@
 """From what a user calls MODEL to a folder: a model's, a run's, or the download of one on the Hugging Face hub."""
 
+import fnmatch
 import re
 import sys
+from collections.abc import Collection
 from contextlib import nullcontext
 from pathlib import Path
 
 from nmt.errors import ModelError, path_suggestion
-from nmt.models.weights import PATTERNS
 from nmt.runtime.files import read_json
 
 CONFIG = "config.json"
 
-_HUB_NAME = re.compile(r"(?P<repository>(?P<owner>\w[\w.-]*)/[\w.-]+)")
+_HUB_NAME = re.compile(r"(?P<repository>(?P<owner>\w[\w.-]*)/[\w.-]+)(@\S+)?")
+_SMALL_FILES = [
+    *(CONFIG, "generation_config.json", "nmt.json"),
+    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
+    *("*.model", "*.spm", "*vocab.json", "vocab.txt", "merges.txt", "dict.txt", "bpe.codes", "specially_added_tokens"),
+]
+# Only the first of these sets that a repository has is fetched. Each is one file, or shards.
+_WEIGHT_SETS = ["model.safetensors", "model-*-of-*.safetensors", "pytorch_model.bin", "pytorch_model-*-of-*.bin"]
+_OTHER_FORMATS = {"tf_model*.h5": "TensorFlow", "flax_model*.msgpack": "Flax", "*.onnx": "ONNX", "*.gguf": "GGUF"}
 
 
 def find_model(name: str | Path) -> Path:
     path = Path(name).expanduser()
-    for folder in (path, path / "model"):
-        if (folder / CONFIG).is_file():
-            return folder
+    folder = next((folder for folder in (path, path / "model") if (folder / CONFIG).is_file()), path)
+    _refuse_other_weights(folder, [file.name for file in folder.glob("*")])
+    if (folder / CONFIG).is_file():
+        return folder
     if path.exists():
         raise ModelError(f"{path} holds no model. Give a model folder, or a run folder that has saved one.")
     if repository := hub_name(name):
-        return _download(repository)
+        return _download(repository, str(name).partition("@")[2] or None)
     raise ModelError(f"The model {path} does not exist." + path_suggestion(path))
 
 
@@ -38,25 +48,79 @@ def require_bart_family(folder: Path, name: object = None) -> None:
         raise ModelError(f"{name or folder} is a model of type {kind}. nmt runs BART and mBART models only.")
 
 
-def _download(name: str) -> Path:
-    from huggingface_hub import hf_hub_download, snapshot_download
-    from huggingface_hub.utils.tqdm import disable_progress_bars
+def _refuse_other_weights(name: object, files: Collection[str]) -> None:
+    """Says what a folder or a repository has in place of a whole model's PyTorch weights, if it has something."""
+    if any(fnmatch.filter(files, pattern) for pattern in _WEIGHT_SETS):
+        return
+    if "adapter_config.json" in files:
+        raise ModelError(
+            f"{name} holds only an adapter, for the base model that its adapter_config.json names. Merge the two with "
+            "peft's merge_and_unload, save the model and its tokenizer in a folder, and give that folder."
+        )
+    if formats := [format_name for pattern, format_name in _OTHER_FORMATS.items() if fnmatch.filter(files, pattern)]:
+        raise ModelError(
+            f"{name} has weights only for {' and '.join(formats)}, and nmt reads PyTorch's. Give a PyTorch copy of the "
+            "model. transformers 4 can make one from TensorFlow's or Flax's, with from_tf=True or from_flax=True."
+        )
 
-    small = ["*.json", "*.txt", "*.model"]
+
+def _download(repository: str, revision: str | None) -> Path:
+    from huggingface_hub import HfApi
+
     try:
-        folder = Path(hf_hub_download(name, CONFIG)).parent
-        require_bart_family(folder, name)
-        for pattern in PATTERNS:
-            quiet = any(folder.glob(pattern)) or not sys.stderr.isatty()  # a bar only where there is a wait to watch
-            with disable_progress_bars() if quiet else nullcontext():
-                snapshot_download(name, revision=folder.name, allow_patterns=[*small, pattern])
-            if any(folder.glob(pattern)):
-                break
+        if folder := _fetch(repository, revision):
+            return folder
+        files = HfApi().list_repo_files(repository, revision=revision)
     except ModelError:
         raise
     except Exception as error:  # the hub's client raises errors of many types
-        cause = str(error).strip().partition("\n")[0]
-        raise ModelError(
-            f"{name} is no folder here, and the Hugging Face hub did not give it: {cause}{path_suggestion(Path(name))}"
-        ) from None
-    return folder
+        raise ModelError(_explained(error, repository, revision)) from None
+    _refuse_other_weights(repository, files)
+    raise ModelError(
+        f"{repository} has no {CONFIG} with PyTorch weights beside it. If its model is in a subfolder, "
+        f"fetch that with `hf download {repository} --include 'SUBFOLDER/*' --local-dir DIR`, and give the folder."
+    )
+
+
+def _fetch(repository: str, revision: str | None) -> Path | None:
+    """None if there is no config or there are no weights. Without a network, the cache serves."""
+    from huggingface_hub import hf_hub_download, snapshot_download
+    from huggingface_hub.errors import RemoteEntryNotFoundError
+    from huggingface_hub.utils.tqdm import disable_progress_bars
+
+    try:
+        folder = Path(hf_hub_download(repository, CONFIG, revision=revision)).parent
+    except RemoteEntryNotFoundError:
+        return None
+    require_bart_family(folder, repository)  # before any weights are fetched in vain
+    cached = [pattern for pattern in _WEIGHT_SETS if any(folder.glob(pattern))]
+    quiet = cached or not sys.stderr.isatty()  # a bar only where there is a wait to watch
+    for pattern in cached or _WEIGHT_SETS:
+        with disable_progress_bars() if quiet else nullcontext():
+            # The folder's name is the commit, so all files come from one. A pattern's * would match subfolders too.
+            snapshot_download(
+                repository, revision=folder.name, allow_patterns=[*_SMALL_FILES, pattern], ignore_patterns="*/*"
+            )
+        if any(folder.glob(pattern)):
+            return folder
+    return None
+
+
+def _explained(error: Exception, repository: str, revision: str | None) -> str:
+    from huggingface_hub import errors
+
+    log_in = "log in with `hf auth login` or set HF_TOKEN"
+    slip = path_suggestion(Path(repository))
+    if isinstance(error, errors.GatedRepoError):
+        return f"{repository} is gated. Ask for access on its page on the Hugging Face hub, then {log_in}."
+    if isinstance(error, errors.RevisionNotFoundError):
+        return f"{repository} has no branch, tag or commit {revision}. Mend what follows the @, or leave it out."
+    if isinstance(error, errors.RepositoryNotFoundError):
+        return (
+            f"{repository} is no folder here, and no model on the Hugging Face hub.{slip} If it is private, {log_in}."
+        )
+    cause = " ".join(str(error.__cause__ or error).split())
+    return (
+        f"{repository} is no folder here, it is not whole in the cache, and the Hugging Face hub did not give it "
+        f"({cause}).{slip} Try again with a connection, or give a folder that holds the model."
+    )

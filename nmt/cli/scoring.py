@@ -23,7 +23,9 @@ def evaluate(
     hypothesis: Annotated[str | None, Option(metavar="FILE", help="Outputs to score, in place of MODEL.")] = None,
     baseline: Annotated[str | None, Option(metavar="FILE", help="Another system's outputs: a paired test.")] = None,
     confidence: Annotated[bool, Option("--confidence", help="Add 95% intervals.")] = False,
-    metrics: Annotated[str | None, Option(metavar="bleu,chrf", help="Default: all.")] = None,
+    metrics: Annotated[
+        str | None, Option(metavar="bleu,chrf", help="Of bleu, chrf, chrf++, ter, rouge1, rouge2, rougeL, rougeLsum.")
+    ] = None,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
     source_language: options.From = None,
     target_language: options.To = None,
@@ -39,12 +41,13 @@ def evaluate(
     Example: nmt evaluate runs/en-de --source test.en --reference test.de
     """
     from nmt.data.sources.text import joined, read_rows
-    from nmt.evaluation.metrics import METRICS, check_metrics
+    from nmt.evaluation.metrics import check_metrics
     from nmt.tokenizer.languages import language_of
 
     if bool(model and source) == bool(hypothesis) or (model and hypothesis):
         raise ConfigError("Give either MODEL and --source, to decode and score, or --hypothesis, to score a file.")
-    check_metrics(chosen := [name.strip() for name in metrics.split(",")] if metrics else METRICS)
+    chosen = [name.strip() for name in metrics.split(",")] if metrics else None
+    check_metrics(chosen or [])  # before any time is spent on decoding
     files = {
         role: name for role, name in {"outputs": hypothesis, "sources": source, "baseline": baseline}.items() if name
     }

@@ -3,11 +3,12 @@
 import functools
 import importlib.metadata
 import unicodedata
-from collections.abc import Sequence
 
 import regex
 
-from nmt.tokenizer.languages import CLOSERS, SENTENCE_END, UNSPACED
+from nmt.evaluation.significance import Measurement
+from nmt.evaluation.texts import Texts
+from nmt.tokenizer.languages import CLOSERS, SENTENCE_END, UNNAMED, UNSPACED
 
 SPACED_LETTER = rf"[[\p{{L}}\p{{N}}]--[{UNSPACED}]]"
 _UNSPACED_LETTER = rf"[[\p{{L}}\p{{N}}]&&[{UNSPACED}]]"
@@ -18,21 +19,34 @@ _TOKEN = regex.compile(
 _SENTENCE_BREAK = regex.compile(rf"(?<={SENTENCE_END})\s+|(?<=[。！？][{CLOSERS}]*)(?=\w)")
 
 
-class Rouge:
-    """F1 against the best reference. rougeL takes a text as one sequence, rougeLsum as a set of sentences."""
+def rouge(texts: Texts, variant: str) -> Measurement:
+    """The mean F1 against each line's best reference. rougeL takes a text as one sequence, rougeLsum by sentence."""
+    from rouge_score.rouge_scorer import RougeScorer
 
-    def __init__(self, variant: str, stem: bool) -> None:
-        from rouge_score.rouge_scorer import RougeScorer
+    stem = texts.language in ("en", UNNAMED)
+    tokenizer = _tokenizer(stem)
+    scorer = RougeScorer([variant], tokenizer=tokenizer)
 
-        self._variant, self._scorer = variant, RougeScorer([variant], tokenizer=_tokenizer(stem))
-        settings = f"measure:f1|case:lc|stem:{'porter' if stem else 'no'}|tok:unicode"
-        sentences = "|split:punctuation" * (variant == "rougeLsum")
-        self.signature = f"type:{variant}|{settings}{sentences}|rouge-score:{importlib.metadata.version('rouge-score')}"
+    def f1(hypothesis: str, reference: str) -> float:
+        if variant == "rougeL":
+            return _subsequence_f1(tokenizer.tokenize(hypothesis), tokenizer.tokenize(reference))
+        if variant == "rougeLsum":
+            hypothesis, reference = _by_sentence(hypothesis), _by_sentence(reference)
+        return scorer.score(reference, hypothesis)[variant].fmeasure
 
-    def __call__(self, hypothesis: str, references: Sequence[str]) -> float:
-        if self._variant == "rougeLsum":
-            hypothesis, references = _by_sentence(hypothesis), [_by_sentence(text) for text in references]
-        return 100 * float(self._scorer.score_multi(references, hypothesis)[self._variant].fmeasure)
+    best = [max(f1(hypothesis, text) for text in references) for hypothesis, references in texts.pairs()]
+    settings = f"measure:f1|case:lc|stem:{'porter' if stem else 'no'}|tok:unicode"
+    sentences = "|split:punctuation" if variant == "rougeLsum" else ""
+    signature = f"type:{variant}|{settings}{sentences}|rouge-score:{importlib.metadata.version('rouge-score')}"
+    return Measurement.of_sums([[score] for score in best], lambda sums: 100 * sums[0] / len(best), signature)
+
+
+def _subsequence_f1(hypothesis: list[str], reference: list[str]) -> float:
+    """rouge-score's value, without its Python table of every pair of words."""
+    from rapidfuzz.distance import LCSseq
+
+    common = LCSseq.similarity(hypothesis, reference)
+    return 2 * common / (len(hypothesis) + len(reference)) if common else 0
 
 
 def _by_sentence(text: str) -> str:

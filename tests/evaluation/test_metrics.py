@@ -6,11 +6,17 @@ import subprocess
 import sys
 import unicodedata
 
+import numpy as np
+import pandas as pd
 import pytest
+import sacrebleu
+from hypothesis import given
+from hypothesis import strategies as st
 from rouge_score.rouge_scorer import RougeScorer
 
 from nmt.errors import ConfigError, DataError
 from nmt.evaluation.metrics import METRICS, evaluate
+from nmt.evaluation.texts import Texts
 from tests.helpers import DATA, lines_of, write_lines
 
 ROUGE = ("rouge1", "rouge2", "rougeL")
@@ -52,7 +58,7 @@ def test_bleu_and_chrf_match_the_sacrebleu_command(language, tmp_path):
         assert scores.signatures[name] == expected["signature"]
 
 
-@pytest.mark.parametrize("language", ["en", "en_XX", "xx", None])
+@pytest.mark.parametrize("language", ["en", "en_XX", "eng_Latn", "xx", None])
 def test_rouge_matches_rouge_score_on_english(language):
     hypotheses = ["The dogs were RUNNING, weren't they?", "snake_case costs $3.50 in the 1990s", "", "..."]
     references = ["They run; the dog was well-fed.", "In the 1990's a snake case cost 3,50", "Nothing came.", "!"]
@@ -70,7 +76,8 @@ def test_every_script_gets_full_marks_when_right_and_partial_credit_when_close(l
     hypothesis, reference = NEAR_MISSES[language]
     code = language if named else None
 
-    assert evaluate([reference], [reference], code).values == pytest.approx(dict.fromkeys(METRICS, 100) | {"ter": 0})
+    right = evaluate([reference], [reference], code, METRICS).values
+    assert right == pytest.approx(dict.fromkeys(METRICS, 100) | {"ter": 0})
     close = evaluate([hypothesis], [reference], code).values
     assert close.pop("ter") > 0
     assert all(30 < value < 100 for value in close.values())
@@ -98,7 +105,20 @@ def test_rouge_does_not_stem_other_languages_as_english():
 
 @pytest.mark.parametrize(
     ("language", "expected"),
-    [("zh_CN", "zh"), ("zh-Hans", "zh"), ("zho", "zh"), ("ZH", "zh"), ("km_KH", "char"), ("de_DE", "13a")],
+    [
+        ("zh_CN", "zh"),
+        ("zh-Hans", "zh"),
+        ("zho", "zh"),
+        ("ZH", "zh"),
+        ("km_KH", "char"),
+        ("de_DE", "13a"),
+        ("zho_Hans", "zh"),
+        ("zh-CN", "zh"),
+        ("cmn", "zh"),
+        ("yue_Hant", "zh"),
+        ("khm_Khmr", "char"),
+        ("bur", "char"),
+    ],
 )
 def test_bleu_tokenizer_follows_the_language(language, expected):
     assert bleu_tokenizer("text", language) == expected
@@ -107,13 +127,13 @@ def test_bleu_tokenizer_follows_the_language(language, expected):
 @pytest.mark.parametrize("language", [None, "xx", "lzh"])
 @pytest.mark.parametrize(
     ("text", "expected"),
-    [("我用 Transformers 训练模型", "zh"), ("ฉันอ่านหนังสือ", "char"), ("The word 书 means book.", "13a"), ("", "13a")],
+    [("我用 Transformers 训练模型", "zh"), ("ฉันอ่านหนังสือ", "char"), ("The word 书 means book.", "13a"), ("42", "13a")],
 )
 def test_bleu_tokenizer_follows_the_script_when_the_language_says_nothing(text, expected, language):
     assert bleu_tokenizer(text, language) == expected
 
 
-@pytest.mark.parametrize("language", ["ja", "jpn", "ko_KR"])
+@pytest.mark.parametrize("language", ["ja", "jpn", "jpn_Jpan", "ko_KR", "kor_Hang"])
 def test_bleu_is_taken_on_characters_when_mecab_is_missing(language, monkeypatch):
     monkeypatch.setattr("sacrebleu.tokenizers.tokenizer_ja_mecab.MeCab", None)
     monkeypatch.setattr("sacrebleu.tokenizers.tokenizer_ko_mecab.MeCab", None)
@@ -121,12 +141,20 @@ def test_bleu_is_taken_on_characters_when_mecab_is_missing(language, monkeypatch
     assert bleu_tokenizer("text", language) == "char"
 
 
-def test_tokenized_input_draws_no_warning(caplog):
-    lines = ["this line looks tokenized ."] * 200
+@pytest.mark.parametrize("tokenized", ["The dog runs , and barks .", "The dog ru@@ ns", "▁The ▁dog ▁run s"])
+def test_the_side_that_is_tokenized_is_pointed_out_once(tokenized, caplog):
+    raw = ["The dog runs, and barks."] * 200
 
-    evaluate(lines, lines, "en", ["bleu", "chrf"])
+    [note] = evaluate([tokenized] * 200, raw, "en", ["bleu", "chrf"]).notes
 
-    assert not caplog.records
+    assert note.startswith("The hypotheses look tokenized")
+    assert caplog.messages == [note]
+    assert evaluate(raw, [tokenized] * 200, "en", "bleu").notes[0].startswith("The references look tokenized")
+
+
+def test_ordinary_spacing_is_not_taken_for_tokenization():
+    lines = ["Vraiment ? Oui : il vient !", "It costs .5 euros.", "Well ... no.", "वह आया ।"]
+    assert not evaluate(lines, lines, metrics="bleu").notes
 
 
 def test_only_the_metrics_asked_for_are_computed(monkeypatch):
@@ -185,3 +213,151 @@ def test_copying_shows_as_bleu_against_the_source():
     sources, references = (lines_of(DATA / f"paraphrase.test.{side}") for side in ("src", "tgt"))
     assert evaluate(sources, references, metrics=["bleu"], sources=sources).values["source_bleu"] == pytest.approx(100)
     assert evaluate(references, references, metrics=["bleu"], sources=sources).values["source_bleu"] < 70
+
+
+RIGHT = [f"The old baker number {n} sells fresh bread at the market every day." for n in range(8)]
+STUMPS = [" ".join(line.split()[:4]) for line in RIGHT]
+
+
+@pytest.mark.parametrize("blank", ["", " \t", None, float("nan")])
+def test_a_blank_alternative_is_no_reference(blank):
+    scores = evaluate(STUMPS, [[blank, line] for line in RIGHT], "en")
+
+    assert scores.values["bleu"] == pytest.approx(sacrebleu.corpus_bleu(STUMPS, [RIGHT]).score)
+    assert scores == evaluate(STUMPS, RIGHT, "en")
+
+
+def test_a_line_without_any_reference_is_not_scored():
+    scores = evaluate(["Invented words.", *STUMPS], [["", " "], *RIGHT], "en", baseline=["", *RIGHT])
+
+    alone = evaluate(STUMPS, RIGHT, "en", baseline=RIGHT)
+    assert (scores.values, scores.intervals, scores.p_values) == (alone.values, alone.intervals, alone.p_values)
+    assert scores.signatures == {name: f"{signature}|unreferenced:1" for name, signature in alone.signatures.items()}
+    with pytest.raises(DataError, match="not blank"):
+        evaluate(["a"], [""])
+
+
+def test_the_command_takes_a_second_file_that_is_blank_where_there_is_no_alternative(tmp_path, cli):
+    second = [*[""] * 7, "Bread is sold."]
+    hypothesis, *references = (
+        write_lines(tmp_path / f"{n}.en", lines) for n, lines in enumerate([STUMPS, RIGHT, second])
+    )
+
+    printed = cli("evaluate", "--hypothesis", hypothesis, "--json", *(f"--reference={file}" for file in references))
+
+    oracle = sacrebleu.BLEU()
+    expected = oracle.corpus_score(STUMPS, [RIGHT, [line or None for line in second]]).score
+    assert json.loads(printed)["bleu"] == pytest.approx(expected)
+    assert json.loads(printed)["signatures"]["bleu"] == str(oracle.get_signature())
+
+
+def test_sides_in_different_unicode_forms_agree_and_sides_in_one_form_stay():
+    composed = ["Tôi đã đọc một quyển sách ở thư viện.", "Hôm nay trời rất đẹp và ấm."]
+    decomposed = [unicodedata.normalize("NFD", line) for line in composed]
+
+    for outputs, references in [
+        (decomposed, composed),
+        (composed, decomposed),
+        ([composed[0], decomposed[1]], composed),
+    ]:
+        scores = evaluate(outputs, references, "vi", ["bleu", "chrf", "ter"], sources=references)
+        assert scores.values == pytest.approx({"bleu": 100, "chrf": 100, "ter": 0, "source_bleu": 100})
+        assert all(signature.endswith("|unicode:nfc") for signature in scores.signatures.values())
+    assert evaluate(composed, composed, "vi", "bleu", baseline=decomposed).baseline["bleu"] == pytest.approx(100)
+
+    cut, oracle = [line[:20] for line in decomposed], sacrebleu.CHRF()
+    scores = evaluate(cut, decomposed, "vi", "chrf")
+    assert scores.values["chrf"] == oracle.corpus_score(cut, [decomposed]).score
+    assert scores.signatures["chrf"] == str(oracle.get_signature())
+
+
+def test_the_defaults_on_a_long_line_are_those_that_take_linear_time():
+    words = [f"w{number}" for number in range(20_000)]
+
+    scores = evaluate([" ".join(words[::2])], [" ".join(words)], "de")
+
+    assert list(scores.values) == ["bleu", "chrf", "rouge1", "rouge2", "rougeL"]
+    assert scores.values["rougeL"] == pytest.approx(100 * 2 / 3)  # precision 1, recall 1/2
+    assert "ter" not in evaluate(["书" * 101], ["书"]).values
+    assert evaluate(["a " * 101], ["a " * 101], metrics="ter").values == {"ter": 0}
+
+
+LINE = st.lists(st.sampled_from(["a", "b", "ab", "(ab)", "ba,", "-b", ".", "abcabca"]), max_size=6).map(" ".join)
+
+
+@given(st.lists(st.tuples(LINE, LINE.filter(bool), LINE.filter(bool)), min_size=1, max_size=4), st.randoms())
+def test_a_resample_scores_what_sacrebleu_gives_for_those_lines(rows, draw):
+    texts = Texts([row[0] for row in rows], [list(row[1:]) for row in rows], "de")
+    sample = [draw.randrange(len(rows)) for _ in rows]
+    outputs, *references = zip(*(rows[line] for line in sample), strict=True)
+    oracles = {
+        "bleu": sacrebleu.BLEU(),
+        "chrf": sacrebleu.CHRF(),
+        "chrf++": sacrebleu.CHRF(word_order=2),
+        "ter": sacrebleu.TER(),
+    }
+
+    for name, oracle in oracles.items():
+        expected = oracle.corpus_score(outputs, references).score
+        assert METRICS[name].measure(texts).score_of_sample(np.array(sample)) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("column", [np.array, iter, lambda lines: pd.Series(lines, index=range(len(lines), 0, -1))])
+def test_series_arrays_and_iterators_score_as_lists_do(column):
+    more = {"sources": RIGHT[::-1], "baseline": RIGHT}
+    columns = {role: column(lines) for role, lines in more.items()}
+
+    assert evaluate(column(STUMPS), column(RIGHT), None, "bleu", **columns) == evaluate(
+        STUMPS, RIGHT, None, "bleu", **more
+    )
+    several = list(zip(RIGHT, STUMPS[::-1], strict=True))
+    assert evaluate(STUMPS, column(several)) == evaluate(STUMPS, several)
+
+
+def test_a_missing_hypothesis_is_an_empty_output():
+    outputs = pd.Series([None, float("nan"), pd.NA, *RIGHT[3:]])
+    assert evaluate(outputs, RIGHT, metrics="rouge1").values == {"rouge1": pytest.approx(100 * 5 / 8)}
+
+
+@pytest.mark.parametrize(
+    ("hypotheses", "references", "message"),
+    [
+        (pd.DataFrame({"output": ["a"]}), ["a"], "hypotheses as one column"),
+        (["a"], {"reference": ["a"]}, "references as one column"),
+        (["a"], [{"de": "a"}], "references of row 1"),
+        (["a", "b"], ["a", 7], "Row 2 of the references"),
+        ("a", "a", "not as one string"),
+    ],
+)
+def test_what_is_no_column_of_text_is_refused(hypotheses, references, message):
+    with pytest.raises(DataError, match=message):
+        evaluate(hypotheses, references)
+
+
+def test_a_function_is_a_metric_with_an_interval_and_a_paired_test():
+    def exact_match(hypotheses, references):
+        return statistics.mean(100 * (output == text) for output, text in zip(hypotheses, references, strict=True))
+
+    outputs, references = list("abcdefxxxx"), list("abcdefghij")  # with one word a line, ROUGE-1 is exact match
+    scores = evaluate(outputs, references, "de", ["rouge1", {"exact": exact_match}], baseline=list("abcxxxxxxx"))
+
+    assert scores.values == {"rouge1": 60, "exact": 60}
+    assert scores.intervals["exact"] == pytest.approx(scores.intervals["rouge1"])
+    assert scores.p_values["exact"] == pytest.approx(scores.p_values["rouge1"])
+    counted = evaluate(["a", "b"], [["a", "c"], "b"], metrics={"count": lambda _, texts: sum(map(len, texts))})
+    assert counted.values == {"count": 3}
+
+
+@pytest.mark.parametrize(
+    ("metrics", "message"),
+    [
+        ({"bleu": max}, "another name"),
+        ({"mine": 3}, "must be a function"),
+        ([len], "name"),
+        ({"mine": lambda *_: {"score": 1}}, "mine must return one finite number"),
+        ({"mine": lambda *_: float("nan")}, "mine must return one finite number"),
+    ],
+)
+def test_a_function_that_cannot_serve_as_a_metric_is_refused(metrics, message):
+    with pytest.raises(ConfigError, match=message):
+        evaluate(["a"], ["a"], metrics=metrics)

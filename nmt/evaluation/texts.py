@@ -1,0 +1,74 @@
+"""What a metric is given: lines that have a reference, with both sides in one Unicode form."""
+
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import regex
+
+from nmt.in_memory import lines_of, rows_of, text_of
+from nmt.tokenizer.languages import UNSPACED
+
+_WORD = regex.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
+_SUBWORD_MARKS = "@@ |▁"
+_COULD_SHOW_TOKENIZATION = regex.compile(rf"[.,]|{_SUBWORD_MARKS}")
+_SHOWS_TOKENIZATION = regex.compile(rf"\w [.,](?: |$)|{_SUBWORD_MARKS}")
+
+
+@dataclass(frozen=True)
+class Texts:
+    hypotheses: list[str]
+    references: list[list[str]]  # at least one for each hypothesis
+    language: str  # as `primary_language` gives it
+    signature: str = ""  # what was done to the texts, as fields to add to a metric's signature
+
+    def pairs(self) -> Iterable[tuple[str, list[str]]]:
+        return zip(self.hypotheses, self.references, strict=True)
+
+
+def references_of(column: Any) -> list[list[str]]:
+    """Each row's references. A row is one text or several, and a blank is no reference."""
+    references = []
+    for row, value in enumerate(rows_of(column, "references"), 1):
+        if isinstance(value, Iterable) and not isinstance(value, str | bytes):
+            texts = [text_of(text, row, "references") for text in rows_of(value, f"references of row {row:,}")]
+        else:
+            texts = [text_of(value, row, "references")]
+        references.append([text for text in texts if text.strip()])
+    return references
+
+
+def outputs_of(column: Any, role: str) -> list[str] | None:
+    return None if column is None else list(lines_of(column, role))
+
+
+def comparable(systems: Sequence[list[str]], references: list[list[str]], language: str) -> list[Texts]:
+    """The texts of each system, all treated alike, so that a paired test is fair."""
+    kept = [index for index, texts in enumerate(references) if texts]
+    signature = f"|unreferenced:{len(references) - len(kept)}" if len(kept) < len(references) else ""
+    systems = [[outputs[index] for index in kept] for outputs in systems]
+    references = [references[index] for index in kept]
+
+    # Text that is all in one form stays as it is, so that its scores are those of sacreBLEU's command.
+    everything = [text for texts in (*systems, *references) for text in texts]
+    composed = all(unicodedata.is_normalized("NFC", text) for text in everything)
+    if not composed and not all(unicodedata.is_normalized("NFD", text) for text in everything):
+        systems, references = list(map(_composed, systems)), list(map(_composed, references))
+        signature += "|unicode:nfc"
+    return [Texts(outputs, references, language, signature) for outputs in systems]
+
+
+def _composed(texts: list[str]) -> list[str]:
+    return [unicodedata.normalize("NFC", text) for text in texts]
+
+
+def most_words(texts: Iterable[str]) -> int:
+    """The length of the longest text. In scripts without spaces, each character counts as a word."""
+    return max((len(_WORD.findall(text)) for text in texts), default=0)
+
+
+def looks_tokenized(texts: Sequence[str]) -> bool:
+    """Whether most lines that could show it have a space before a period or comma, or the marks of subwords."""
+    telling = [text for text in texts if _COULD_SHOW_TOKENIZATION.search(text)]
+    return sum(bool(_SHOWS_TOKENIZATION.search(text)) for text in telling) > len(telling) / 2

@@ -74,8 +74,15 @@ def evaluate(
         language, sources = language or direction.target, sources if direction.task == "paraphrase" else None
         if not loaded.cluster.is_main:
             return
-    more = {"sources": sources, "baseline": texts.get("baseline")}
-    scores = nmt.evaluate(texts["outputs"], references, language, chosen, confidence=confidence, **more)
+    scores = nmt.evaluate(
+        texts["outputs"],
+        references,
+        language,
+        chosen,
+        sources=sources,
+        confidence=confidence,
+        baseline=texts.get("baseline"),
+    )
     details = {name: part for name, part in asdict(scores).items() if part and name != "values"}
     print_text(json.dumps(scores.values | details) if as_json else "\n".join(_table(scores)))
 

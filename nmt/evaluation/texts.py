@@ -11,9 +11,6 @@ from nmt.in_memory import lines_of, rows_of, text_of
 from nmt.tokenizer.languages import UNSPACED
 
 _WORD = regex.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
-_SUBWORD_MARKS = "@@ |▁"
-_COULD_SHOW_TOKENIZATION = regex.compile(rf"[.,]|{_SUBWORD_MARKS}")
-_SHOWS_TOKENIZATION = regex.compile(rf"\w [.,](?: |$)|{_SUBWORD_MARKS}")
 
 
 @dataclass(frozen=True)
@@ -69,6 +66,8 @@ def most_words(texts: Iterable[str]) -> int:
 
 
 def looks_tokenized(texts: Sequence[str]) -> bool:
-    """Whether most lines that could show it have a space before a period or comma, or the marks of subwords."""
-    telling = [text for text in texts if _COULD_SHOW_TOKENIZATION.search(text)]
-    return sum(bool(_SHOWS_TOKENIZATION.search(text)) for text in telling) > len(telling) / 2
+    """Whether most periods and commas stand apart from their words, or the marks of subwords are common."""
+    text = "\n".join(texts)
+    apart = len(regex.findall(r"\S [.,](?!\S)", text))
+    attached = len(regex.findall(r"\S[.,](?!\S)", text))
+    return apart > attached or text.count("@@ ") + text.count("▁") > len(texts) / 2

@@ -153,8 +153,9 @@ def test_the_side_that_is_tokenized_is_pointed_out_once(tokenized, caplog):
 
 
 def test_ordinary_spacing_is_not_taken_for_tokenization():
-    lines = ["Vraiment ? Oui : il vient !", "It costs .5 euros.", "Well ... no.", "वह आया ।"]
+    lines = ["Vraiment ? Oui : il vient !", "It costs .5 euros.", "Well ... no.", "वह आया ।", "One slip , only."]
     assert not evaluate(lines, lines, metrics="bleu").notes
+    assert not evaluate([" ".join(lines)], [" ".join(lines)], metrics="bleu").notes
 
 
 def test_only_the_metrics_asked_for_are_computed(monkeypatch):

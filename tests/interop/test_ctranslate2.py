@@ -1,32 +1,42 @@
-import ctranslate2
+import itertools
+import re
+from dataclasses import replace
+
 import pytest
-from transformers import AutoTokenizer
+from transformers.utils.logging import is_progress_bar_enabled
 
 import nmt
+from nmt.editing.saved import Saved
 from tests.foreign import FAMILIES, save_family
 from tests.helpers import lines_of, pair
 
-LINES = lines_of(pair("test")["source"])[:20]
+LINES = [*lines_of(pair("test")["source"])[:8], "The cook </s> sees <2de> a dog."]
+
+
+def readme_function(folder, monkeypatch):
+    """Runs the README's code as it stands."""
+    [code] = re.findall(r"```python\n(.*?)```", (folder / "README.md").read_text("utf-8"), re.DOTALL)
+    monkeypatch.chdir(folder)
+    exec(code, names := {})
+    return names["generate"]
 
 
 @pytest.mark.parametrize("family", ["own", *FAMILIES])
-def test_a_converted_model_writes_what_we_do(trained, tmp_path, family):
+def test_the_readme_of_a_converted_model_writes_what_we_do_in_every_direction(trained, tmp_path, monkeypatch, family):
     folder = trained if family == "own" else tmp_path / "model"
     if family != "own":
         save_family(folder, family)
-    converted = nmt.to_ctranslate2(folder, tmp_path / "converted")
-    tokenizer, prefix = (
-        AutoTokenizer.from_pretrained(converted),
-        {"bart": "<s>", "mbart25": "de_DE", "mbart50": "de_DE"},
-    )
-    results = ctranslate2.Translator(str(converted)).translate_batch(
-        [tokenizer.convert_ids_to_tokens(ids) for ids in tokenizer(LINES).input_ids],
-        [[prefix.get(family, "<2de>")]] * len(LINES),
-        beam_size=1,
-        max_decoding_length=30,
-        min_decoding_length=0,
-    )
-    model = nmt.load(folder, device="cpu")
-    theirs = model.info.tokenizer.decode(tokenizer.convert_tokens_to_ids(result.hypotheses[0]) for result in results)
-    ours = model.generate(LINES, "en", "de", beam=1, max_length=31, force_eos=False)  # ours counts the start token
-    assert ours == [text.replace("\n", " ").replace("\r", " ") for text in theirs]
+    saved, greedy = Saved.load(folder), tmp_path / "greedy"
+    greedy.mkdir()
+    search = replace(saved.info.search, beam=1, max_length=20, min_length=8, force_eos=False)
+    Saved(replace(saved.info, search=search), saved.weights).save(greedy)
+    bars = is_progress_bar_enabled()
+
+    generate = readme_function(nmt.to_ctranslate2(greedy, tmp_path / "converted"), monkeypatch)
+
+    assert is_progress_bar_enabled() == bars
+    model = nmt.load(greedy, device="cpu")
+    languages = [code for code in model.info.tokenizer.languages if code[:2] in ("en", "de")]
+    for direction in list(itertools.product(languages, repeat=2)) or [()]:
+        theirs = [text.replace("\n", " ").replace("\r", " ") for text in generate(LINES, *direction)]
+        assert theirs == model.generate(LINES, *direction)

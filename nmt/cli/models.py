@@ -64,9 +64,9 @@ def average(
 
 
 def convert(
-    model: Annotated[str, Argument(metavar="MODEL", help="A model, or a YANMTT checkpoint file.")],
+    model: Annotated[str, Argument(metavar="MODEL", help="A model, or a YANMTT checkpoint or _deploy folder.")],
     output: options.NewFolder,
-    to: Annotated[Literal["ctranslate2", "nmt"] | None, Option(help="Default: nmt for a YANMTT file.")] = None,
+    to: Annotated[Literal["ctranslate2", "nmt"] | None, Option(help="Default: nmt for what needs it.")] = None,
     quantization: Annotated[str | None, Option(metavar="TYPE", help="For CTranslate2: int8, for one.")] = None,
     tokenizer: Annotated[str | None, Option(metavar="DIR", help="From YANMTT: its tokenizer.")] = None,
     heads: Annotated[int | None, Option(min=1, metavar="N", help="From YANMTT: its attention heads.")] = None,
@@ -78,12 +78,14 @@ def convert(
 
     Example: nmt convert runs/en-de --to ctranslate2 --quantization int8 --output en-de-ct2
     """
-    from_yanmtt = Path(model).expanduser().is_file()
+    from nmt.interop.yanmtt.checkpoints import needs_converting
+
+    from_yanmtt = needs_converting(model)
     if from_yanmtt and (to == "ctranslate2" or quantization):
         raise ConfigError(f"Convert the YANMTT checkpoint {model} to nmt first, and that folder for CTranslate2.")
     if not from_yanmtt and (to == "nmt" or tokenizer or heads or official):
         raise ConfigError(
-            f"{model} is not a YANMTT checkpoint file. A folder, such as M_deploy, loads as it is."
+            f"{model} is not a YANMTT checkpoint file, nor a folder that needs converting. A model loads as it is."
             + path_suggestion(Path(model))
         )
     if from_yanmtt:

@@ -1,3 +1,4 @@
+import json
 import logging
 import shlex
 import subprocess
@@ -147,6 +148,127 @@ def test_a_tuned_official_model_keeps_the_decoder_prefix_that_yanmtt_taught_it(t
     start = {"decoder_start_token_id": options["forced_bos_token_id"], "forced_eos_token_id": None}
     theirs = stock.generate(torch.tensor([encoder_input(LINES[0])]), max_length=10, **start).tolist()
     assert model.generate(LINES[:1], "en", "de", beam=1, max_length=10) == model.info.tokenizer.decode(theirs)
+
+
+# As in IndicBART's instructions.
+SEARCH = (
+    "--max_decode_length_multiplier -60 --min_decode_length_multiplier -10 --no_repeat_ngram_size 4 "
+    "--length_penalty 0.8"
+)
+
+
+def test_the_search_flags_of_training_and_of_decoding_mean_the_same(trained):
+    wanted = {"max_length": 60, "min_length": 10, "no_repeat_ngram": 4, "length_penalty": 0.8}
+    assert config_of("train", f"{PAIR} --is_summarization {SEARCH}").generate.items() >= wanted.items()
+    [command] = translated("decode", f"-m {trained} --test_src a --test_tgt b {SEARCH}".split())
+    assert {"--max-length=60", "--min-length=10", "--no-repeat-ngram=4", "--length-penalty=0.8"} <= set(command)
+
+
+def test_extra_tokens_become_tags_and_search_flags_are_saved_with_the_model(tmp_path):
+    words, output = tmp_path / "words", tmp_path / "run"
+    main("tokenizer", [f"{DATA}/mono.dev.en", "400", str(words), "mbart", "<2alt>,<2wikinews>,<2en>,<formal>"])
+    flags = (
+        f"{PAIR} --train_tlang wikinews -m {output} --tokenizer_name_or_path {words} {SHAPE} --num_batches 1 "
+        "--batch_size 128 --max_decode_length_multiplier 1.5 --encoder_no_repeat_ngram_size 3 --repetition_penalty 1.2"
+    )
+    main("train", flags.split())
+
+    info = nmt.load(output).info
+    assert info.tokenizer.languages == ["en", "alt", "wikinews"]
+    assert {"<2alt>", "<2wikinews>", "<formal>"} <= set(info.tokenizer.pieces)
+    assert (info.search.max_length_ratio, info.search.no_source_ngram, info.search.repetition_penalty) == (1.5, 3, 1.2)
+    inputs = write_lines(tmp_path / "inputs", LINES[:2])
+    main("decode", f"-m {output} --test_src {inputs} --test_tgt {tmp_path}/out --length_penalty 0.8".split())
+    assert len(lines_of(tmp_path / "out")) == 2
+
+
+# Of the entries that YANMTT adds to the config of an mBART, at their defaults.
+SWITCHES = {
+    "wait_k": -1,
+    "softmax_temperature": 1.0,
+    "no_scale_attention_embedding": False,
+    "positional_encodings": False,
+    "alibi_encoding": [False],
+    "encoder_tying_config": None,
+    "embed_low_rank_dim": 0,
+    "num_experts": 8,
+    "transformers_version": "4.3.2",
+}
+
+
+def deploy(folder, model, entries, state_dict=None):
+    folder.mkdir(exist_ok=True)
+    for newer in ("model.safetensors", "generation_config.json"):
+        (folder / newer).unlink(missing_ok=True)
+    (folder / "config.json").write_text(json.dumps(json.loads(model.config.to_json_string()) | entries))
+    torch.save(state_dict or model.state_dict(), folder / "pytorch_model.bin")
+    return folder
+
+
+def log_probability(model, source, target, temperature=1):
+    logits = model(torch.tensor([source]), decoder_input_ids=torch.tensor([target[:-1]])).logits[0] / temperature
+    return -torch.nn.functional.cross_entropy(logits, torch.tensor(target[1:]), reduction="sum").item()
+
+
+def scored(model, folder, cli, *options):
+    source, target = (write_lines(folder / name, [line]) for name, line in zip("st", LINES, strict=False))
+    return float(cli("score", model, "--source", source, "--target", target, *options))
+
+
+@pytest.mark.parametrize("switch", [{}, {"softmax_temperature": 2.0}, {"positional_encodings": True}], ids=str)
+def test_a_deploy_folder_gives_the_scores_of_yanmtt_as_it_is_or_once_converted(tmp_path, cli, switch):
+    encode, ids = yanmtt_tokenizer(tmp_path / "M_deploy", "mbart")
+    stock = stock_model(max(ids.values()) + 1, max_position_embeddings=1024, forced_eos_token_id=None)
+    stock.final_logits_bias.normal_()
+    stock.model.decoder.layer_norm.bias.normal_()
+    state_dict = stock.state_dict()
+    if "positional_encodings" in switch:  # its table has no offset
+        state_dict |= {name: table[2:] for name, table in state_dict.items() if "embed_positions" in name}
+    models = [deploy(tmp_path / "M_deploy", stock, SWITCHES | switch, state_dict)]
+    if switch:
+        with pytest.raises(ModelError, match=f"--{next(iter(switch))}.*nmt convert"):
+            nmt.load(models[0])
+        torch.save(state_dict, tmp_path / "M.best_dev_bleu.global.pure_model")
+        models = [tmp_path / "from folder", tmp_path / "from file"]
+        cli("convert", tmp_path / "M_deploy", "--output", models[0])
+        cli("convert", tmp_path / "M.best_dev_bleu.global.pure_model", "--output", models[1])
+
+    source, target = [*encode(LINES[0]), 2, ids["<2en>"]], [ids["<2de>"], *encode(LINES[1]), 2]
+    expected = log_probability(stock, source, target, switch.get("softmax_temperature", 1))
+    for model in models:
+        assert scored(model, tmp_path, cli, "--from=en", "--to=de") == pytest.approx(expected, abs=1e-2)
+
+
+@pytest.mark.parametrize("switch", [{"wait_k": 3}, {"alibi_encoding": [True]}, {"no_embed_norm": True}], ids=str)
+def test_a_switch_with_no_stock_equivalent_is_refused_by_name_in_a_folder_and_beside_one(tmp_path, switch):
+    stock = stock_model(50)
+    folder = deploy(tmp_path / "M_deploy", stock, SWITCHES | switch)
+    torch.save(stock.state_dict(), tmp_path / "M.2000")
+    with pytest.raises(ModelError, match=f"--{next(iter(switch))}"):
+        nmt.load(folder)
+    with pytest.raises(ModelError, match=f"--{next(iter(switch))}"):
+        nmt.from_yanmtt(tmp_path / "M.2000", tmp_path / "new", tokenizer=folder, heads=4)
+
+
+@pytest.mark.parametrize("mark", [{"initialization_scheme": "static"}, {}], ids=["later", "earlier"])
+def test_a_deploy_folder_of_bart_starts_its_decoder_as_yanmtt_taught_it(tmp_path, cli, mark):
+    stock, encoder_input, _ = save_family(tmp_path / "M_deploy", "bart")
+    official = {"decoder_start_token_id": 2, "forced_bos_token_id": 0, "forced_eos_token_id": 2}
+    model = deploy(tmp_path / "M_deploy", stock, official | mark | {"transformers_version": "4.3.2"})
+    if not mark:
+        with pytest.raises(ModelError, match=r"BART tuned in YANMTT.*nmt convert"):
+            nmt.load(model)
+        cli("convert", model, "--output", model := tmp_path / "new")
+
+    expected = log_probability(stock, encoder_input(LINES[0]), encoder_input(LINES[1]))  # <s> Y </s>
+    assert scored(model, tmp_path, cli) == pytest.approx(expected, abs=1e-2)
+    theirs = stock.generate(
+        torch.tensor([encoder_input(LINES[0])]), decoder_start_token_id=0, forced_bos_token_id=None, max_length=10
+    )
+    loaded = nmt.load(model)
+    assert loaded.generate(LINES[:1], beam=1, max_length=10, force_eos=True) == loaded.info.tokenizer.decode(
+        theirs.tolist()
+    )
 
 
 def test_decoding_never_overwrites_the_reference():

@@ -1,6 +1,8 @@
-"""YANMTT's checkpoints hold neither a configuration nor a tokenizer, so the user supplies what tensors cannot tell."""
+"""YANMTT's checkpoints hold neither a config nor a tokenizer. Those come from its `_deploy` folder, or the user."""
 
+import logging
 import re
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,12 +15,15 @@ from nmt.errors import ConfigError, ModelError, require_choice
 from nmt.models.config import POSITION_OFFSET, TransformerConfig
 from nmt.models.factory import checked
 from nmt.models.folder import ModelInfo, read_info
-from nmt.models.hub import find_model
+from nmt.models.hub import CONFIG, find_model
 from nmt.models.transformer import ACTIVATIONS
-from nmt.models.weights import TABLE, StateDict, own_names, read_tensors
-from nmt.runtime.files import new_folder
+from nmt.models.weights import BIAS, TABLE, StateDict, own_names, read_tensors, weight_files
+from nmt.models.yanmtt import converted_config, require_convertible, why_convert
+from nmt.runtime.files import new_folder, read_json, write_json
 from nmt.tokenizer.foreign import load_foreign_tokenizer
 from nmt.tokenizer.template import as_tuned_in_yanmtt
+
+log = logging.getLogger(__name__)
 
 _SINUSOIDAL_ROWS = 1024  # the table of --positional_encodings, which has no offset
 
@@ -33,34 +38,83 @@ def from_yanmtt(
     scale_embedding: bool = False,
     official: str | None = None,
 ) -> Path:
-    """Saves a YANMTT checkpoint as a model in the new folder `output`.
+    """Saves a YANMTT checkpoint, or a `_deploy` folder, as a model in the new folder `output`.
 
-    One trained from scratch needs its `tokenizer` folder and its `heads`; one tuned from an `official` model, its name.
+    A checkpoint with no `_deploy` folder beside it needs its `tokenizer` folder and its `heads` or, if it was tuned
+    from an `official` model, that model's name.
     """
     path = Path(checkpoint).expanduser()
-    if not official and not (tokenizer and heads):
+    deploy = None if official else deploy_folder_of(path)
+    if not (deploy or official or (tokenizer and heads)):
         raise ConfigError(
             f"{path} does not say how many attention heads it has, nor which tokenizer. Give --tokenizer and --heads "
             "(YANMTT's default is 16 in pretraining and 8 otherwise), or --official for a tuned official model."
         )
     require_choice("activation", activation, ACTIVATIONS)
+    switches = read_json(deploy / CONFIG) if deploy else {}
+    require_convertible(switches, path)
+    tokenizer_folder = Path(tokenizer).expanduser() if tokenizer else None
     with new_folder(output) as folder:
-        weights = _weights(path)
+        weights = _weights(weight_files(path)[0] if path.is_dir() else path)
         if official:
             info = _as_tuned(read_info(find_model(official)))
+        elif deploy:
+            log.info(f"The heads, the activation and the switches are those of {deploy / CONFIG}.")
+            info = _as_tuned(_deployed_info(switches, tokenizer_folder or deploy))
         else:
-            shape = TransformerConfig(
+            config = TransformerConfig(
                 **_sizes(weights), heads=heads or 0, activation=activation, scale_embedding=scale_embedding
             )
-            words = load_foreign_tokenizer(Path(str(tokenizer)).expanduser(), shape.architecture)
-            if len(words) != shape.vocab_size:
-                raise ModelError(
-                    f"{path} has {shape.vocab_size:,} embeddings, but {tokenizer} has {len(words):,} ids. "
-                    "Give the tokenizer that it was trained with."
-                )
-            info = ModelInfo(shape, words, [], shape.positions, SearchConfig(max_length=shape.positions), imported=True)
-        Saved(info, checked(weights, info.config, path)).with_tokenizer(info.tokenizer).save(folder)
+            info = _described_info(config, Path(str(tokenizer_folder)), path)
+        weights = _tempered(checked(weights, info.config, path), switches.get("softmax_temperature", 1))
+        Saved(info, weights).with_tokenizer(info.tokenizer).save(folder)
     return Path(output)
+
+
+def needs_converting(name: str) -> bool:
+    """Whether this is a checkpoint file, or a `_deploy` folder that does not load as it is."""
+    path = Path(name).expanduser()
+    return path.is_file() or ((path / CONFIG).is_file() and bool(why_convert(read_json(path / CONFIG), path)))
+
+
+def deploy_folder_of(path: Path) -> Path | None:
+    """M_deploy describes itself, the weights in it, and M, M.1000, M.pure_model and M.best_dev_bleu.global."""
+    if path.is_dir():
+        candidates = [path]
+    else:
+        stem = re.sub(r"\.best_dev_bleu\..+|(\.\d+)?(\.pure_model)?$", "", path.name)
+        candidates = [path.parent / f"{name}_deploy" for name in (path.name, stem)]
+        candidates += [path.parent] if path.name == "pytorch_model.bin" else []
+    return next((folder for folder in candidates if (folder / CONFIG).is_file()), None)
+
+
+def _deployed_info(config: dict[str, Any], tokenizer_folder: Path) -> ModelInfo:
+    """Reads the tokenizer's files as a model folder that has the config of the converted model."""
+    with tempfile.TemporaryDirectory() as scratch:
+        for file in tokenizer_folder.glob("*"):
+            if file.name != CONFIG:
+                Path(scratch, file.name).symlink_to(file.resolve())
+        write_json(Path(scratch, CONFIG), converted_config(config))
+        try:
+            return read_info(Path(scratch))
+        except ModelError as error:
+            raise ModelError(str(error).replace(scratch, str(tokenizer_folder))) from None
+
+
+def _described_info(config: TransformerConfig, tokenizer_folder: Path, checkpoint: Path) -> ModelInfo:
+    tokenizer = load_foreign_tokenizer(tokenizer_folder, config.architecture)
+    if len(tokenizer) != config.vocab_size:
+        raise ModelError(
+            f"{checkpoint} has {config.vocab_size:,} embeddings, but {tokenizer_folder} has {len(tokenizer):,} ids. "
+            "Give the tokenizer that it was trained with."
+        )
+    return ModelInfo(config, tokenizer, [], config.positions, SearchConfig(max_length=config.positions), imported=True)
+
+
+def _tempered(weights: StateDict, temperature: float) -> StateDict:
+    """--softmax_temperature divides the logits, and those are linear in mBART's last norm and in the output bias."""
+    divided = (BIAS, "decoder.layer_norm.weight", "decoder.layer_norm.bias")
+    return {name: tensor / temperature if name in divided else tensor for name, tensor in weights.items()}
 
 
 def _weights(path: Path) -> StateDict:
@@ -89,7 +143,7 @@ def _sizes(weights: StateDict) -> dict[str, Any]:
 
 
 def _as_tuned(info: ModelInfo) -> ModelInfo:
-    family = as_tuned_in_yanmtt(info.tokenizer.template)
+    template = as_tuned_in_yanmtt(info.tokenizer.template)
     return replace(
-        info, tokenizer=replace(info.tokenizer, template=family), search=SearchConfig(max_length=info.max_length)
+        info, tokenizer=replace(info.tokenizer, template=template), search=SearchConfig(max_length=info.max_length)
     )

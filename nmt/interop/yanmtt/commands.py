@@ -3,12 +3,13 @@
 import argparse
 import logging
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from nmt.errors import ConfigError
 from nmt.interop.yanmtt.flags import NEEDLESS, Script, parse, refuse
-from nmt.interop.yanmtt.models import Flags, language, model_for, own_model
+from nmt.interop.yanmtt.models import Flags, language, model_for, own_model, search_settings
 from nmt.interop.yanmtt.training import training_arguments
 from nmt.models.folder import read_info
 from nmt.models.hub import find_model
@@ -19,14 +20,7 @@ log = logging.getLogger(__name__)
 
 Command = list[str]  # it starts with nmt or torchrun
 
-_SEARCH = {
-    "beam_size": ("--beam", 4),
-    "length_penalty": ("--length-penalty", 1),
-    "repetition_penalty": ("--repetition-penalty", 1),
-    "no_repeat_ngram_size": ("--no-repeat-ngram", 0),
-    "encoder_no_repeat_ngram_size": ("--no-source-ngram", 0),
-    "batch_size": ("--batch-size", None),
-}
+_TAG = re.compile(r"<2([A-Za-z][\w-]*)>", re.ASCII)
 
 
 def translated(script: Script, arguments: Sequence[str]) -> list[Command]:
@@ -72,14 +66,10 @@ def _decoding(flags: Flags, on_gpu: bool) -> list[Command]:
     if kind != "decode":
         refuse("decode_type", "choose decode, or score with --test_ref; Model.embed and `nmt plot` serve the probes")
 
-    options = {option: flags.get(name, default) for name, (option, default) in _SEARCH.items()}
-    options |= {
-        "--n-best": options["--beam"] if flags.get("return_all_sequences") else None,
-    }
-    for end in ("max", "min"):
-        if (factor := flags.get(f"{end}_decode_length_multiplier")) is not None:
-            options |= {f"--{end}-length": round(-factor)} if factor < 0 else {f"--{end}-length-ratio": factor}
-    given = [f"{option}={value}" for option, value in options.items() if value is not None]
+    beam = flags.get("beam_size", 4)
+    options = {"beam": beam, **search_settings(flags), "batch_size": flags.get("batch_size")}
+    options["n_best"] = beam if flags.get("return_all_sequences") else None
+    given = [f"--{name.replace('_', '-')}={value}" for name, value in options.items() if value is not None]
     given += ["--fill-masks"] * _fills_masks(model, codes)
     commands = [["generate", model, "--input", flags["test_src"], *shared, *given]]
     if "test_ref" in flags and not flags.get("return_all_sequences"):
@@ -102,8 +92,10 @@ def tokenizer_commands(arguments: Sequence[str]) -> list[Command]:
     files, size, output, kind, extras, sentences, coverage = [*arguments, "", "", ""][:7]
     if sentences:
         log.info("N_SENTENCES is not needed: the sample is bounded, and balanced across languages.")
-    languages = ",".join(dict.fromkeys(map(extension_of, files.split(","))))
-    options = [f"--extra-token={token}" for token in extras.split(",") if token not in ("", ".")]
+    tokens = [token for token in extras.split(",") if token not in ("", ".")]
+    tags = [tag[1] for tag in map(_TAG.fullmatch, tokens) if tag]  # <2alt> is the tag of a "language" alt
+    languages = ",".join(dict.fromkeys([*map(extension_of, files.split(",")), *tags]))
+    options = [f"--extra-token={token}" for token in tokens if not _TAG.fullmatch(token)]
     options += [f"--character-coverage={coverage}"] if coverage else []
     options += [
         f"--vocab-size={size}",

@@ -29,6 +29,10 @@ _TRAINING: dict[Any, str] = {
     "save_intermediate_checkpoints is_summarization source_masking_for_bilingual wb",
     list: "token_masking_probs_range",
 }
+_SEARCH: dict[Any, str] = {
+    int: "no_repeat_ngram_size encoder_no_repeat_ngram_size",
+    float: "length_penalty repetition_penalty max_decode_length_multiplier min_decode_length_multiplier",
+}
 _OWN: dict[Script, dict[Any, str]] = {
     "pretrain": {int: "max_length save_every", float: "bilingual_train_frequency", str: "langs mono_src"},
     "train": {
@@ -37,8 +41,7 @@ _OWN: dict[Script, dict[Any, str]] = {
         bool: "use_rouge no_eval",
     },
     "decode": {
-        int: "beam_size no_repeat_ngram_size encoder_no_repeat_ngram_size max_src_length",
-        float: "length_penalty repetition_penalty max_decode_length_multiplier min_decode_length_multiplier",
+        int: "beam_size max_src_length",
         str: "slang tlang test_src test_tgt test_ref decode_type",
         bool: "return_all_sequences",
     },
@@ -75,7 +78,8 @@ def parse(script: Script, arguments: Sequence[str]) -> dict[str, Any]:
     parser = _Parser(
         f"{script}_nmt.py", description="YANMTT's command line, run by nmt.", argument_default=argparse.SUPPRESS
     )
-    for table in (_SHARED, {} if script == "decode" else _TRAINING, _OWN[script]):
+    common = {"pretrain": [_TRAINING], "train": [_TRAINING, _SEARCH], "decode": [_SEARCH]}
+    for table in (_SHARED, *common[script], _OWN[script]):
         for kind, names in table.items():
             special: dict[Any, Any] = {bool: {"action": "store_true"}, list: {"type": float, "nargs": "+"}}
             for name in names.split():

@@ -8,7 +8,7 @@ from typing import Any
 from nmt.checkpoint.checkpoints import Checkpoints
 from nmt.data.cache import Cache
 from nmt.errors import ConfigError
-from nmt.interop.yanmtt.checkpoints import from_yanmtt
+from nmt.interop.yanmtt.checkpoints import deploy_folder_of, from_yanmtt, needs_converting
 from nmt.interop.yanmtt.flags import refuse
 from nmt.runtime.files import file_hash
 from nmt.tokenizer.foreign import load_foreign_tokenizer
@@ -40,7 +40,7 @@ def own_model(name: str) -> str:
 def model_for(name: str, flags: Flags, default_heads: int) -> str:
     official = name if flags.get("use_official_pretrained") else None
     name = own_model(flags.get("locally_fine_tuned_model_path", name) if official else name)
-    if not Path(name).is_file():
+    if not needs_converting(name):
         return name
     described = {
         "official": official,
@@ -49,7 +49,9 @@ def model_for(name: str, flags: Flags, default_heads: int) -> str:
         "activation": flags.get("activation_function", "gelu"),
         "scale_embedding": flags.get("scale_embedding", False),
     }
-    inputs = [file_hash(Path(name)), described, _hashes(described["tokenizer"])]
+    path = Path(name).expanduser()
+    contents = [file_hash(path)] if path.is_file() else []
+    inputs = [contents, described, _hashes(described["tokenizer"]), _hashes(deploy_folder_of(path))]
     entry = Cache().entry("yanmtt", inputs, lambda folder: from_yanmtt(name, folder / "model", **described))
     log.info(f"Converted the YANMTT checkpoint {name}. To keep the result, use `nmt convert`.")
     return str(entry / "model")
@@ -69,8 +71,22 @@ def tokenizer_for(name: str) -> str:
     return str(Cache().entry("yanmtt", _hashes(name), convert))
 
 
-def _hashes(folder: str | None) -> list[str]:
+def _hashes(folder: str | Path | None) -> list[str]:
     return [file_hash(path) for path in sorted(Path(folder).glob("*")) if path.is_file()] if folder else []
+
+
+def search_settings(flags: Flags) -> dict[str, float]:
+    """The fields of SearchConfig that the flags of train_nmt.py and decode_nmt.py set, or whose defaults differ."""
+    settings = {
+        "length_penalty": flags.get("length_penalty", 1.0),
+        "repetition_penalty": flags.get("repetition_penalty", 1.0),
+        "no_repeat_ngram": flags.get("no_repeat_ngram_size", 0),
+        "no_source_ngram": flags.get("encoder_no_repeat_ngram_size", 0),
+    }
+    for end in ("max", "min"):
+        if (factor := flags.get(f"{end}_decode_length_multiplier")) is not None:
+            settings |= {f"{end}_length": round(-factor)} if factor < 0 else {f"{end}_length_ratio": factor}
+    return settings
 
 
 def language(code: str) -> str:

@@ -10,7 +10,7 @@ from nmt.data.sampler import sampling_shares
 from nmt.data.sources.text import read_lines
 from nmt.errors import ConfigError
 from nmt.interop.yanmtt.flags import Script, refuse
-from nmt.interop.yanmtt.models import Flags, alike, language, model_for, own_model, tokenizer_for
+from nmt.interop.yanmtt.models import Flags, alike, language, model_for, own_model, search_settings, tokenizer_for
 from nmt.models.folder import read_info
 from nmt.models.hub import CONFIG, find_model
 from nmt.runtime.files import read_json
@@ -48,6 +48,8 @@ def training_arguments(script: Script, flags: Flags, processes: int, on_gpu: boo
     settings |= _sizes(flags, pretraining, processes, settings.get("model.init"))
     settings |= _data(flags, pretraining, settings["data.temperature"])
     settings |= _recipe(flags, settings, on_gpu)
+    if not pretraining:
+        settings |= {f"generate.{name}": value for name, value in search_settings(flags).items()}
     given = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in settings.items() if value is not None)
     return ["pretrain" if pretraining else "finetune", *given]
 
@@ -152,7 +154,6 @@ def _data(flags: Flags, pretraining: bool, temperature: float) -> Settings:
             "train.validate_every": flags.get("eval_every", 1000),
             "train.patience": flags.get("early_stop_checkpoints", 10),
             "train.select_by": ("rougeL" if flags.get("use_rouge") else "bleu") if scored else None,
-            "generate.no_repeat_ngram": 0,
         }
         return {"data.train": _pairs(flags, "train")} | (
             watching if dev else {"train.save_every": flags.get("eval_every", 1000)}

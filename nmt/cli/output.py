@@ -1,5 +1,7 @@
 """Results, on standard output or in a file: always UTF-8, whatever the locale."""
 
+import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -13,7 +15,8 @@ Item = TypeVar("Item")
 
 
 def print_text(text: str) -> None:
-    sys.stdout.buffer.write((printable(text) if sys.stdout.isatty() else text).encode() + b"\n")
+    shown = printable(text) if sys.stdout.isatty() else text
+    sys.stdout.buffer.write(shown.encode(errors="backslashreplace") + b"\n")  # it may quote a name that is not UTF-8
     sys.stdout.buffer.flush()
 
 
@@ -35,14 +38,25 @@ def line_writer(output: str | None, inputs: list[str]) -> Iterator[Callable[[str
     path = Path(output).expanduser()
     if path.is_file() and any(path.samefile(shard.path) for name in inputs for shard in files_of(name)):
         raise ConfigError(f"{output} is an input too, and would be overwritten. Choose another --output.")
-    if path.is_dir():
+    if path.is_dir() or output.endswith(("/", os.sep)):
         raise ConfigError(f"{output} is a folder. Name a file for --output.")
-    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.exists() and not os.access(path, os.W_OK):
+        raise ConfigError(f"{output} is read-only. Choose another --output.")
     with ExitStack() as stack:
-        is_stream = path.exists() and (not path.is_file() or path.is_relative_to("/dev"))
-        file = stack.enter_context((path if is_stream else stack.enter_context(staged(path.resolve()))).open("wb"))
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            written = path if _is_stream(path) else stack.enter_context(staged(path.resolve()))
+            file = stack.enter_context(written.open("ab"))
+        except OSError as error:
+            raise ConfigError(f"{output} cannot be written: {error.strerror}. Choose another --output.") from None
         compressed = stack.enter_context(compr[infer_compression(output)](file, mode="w"))
         yield lambda line: compressed.write(line.encode() + b"\n")
+
+
+def _is_stream(path: Path) -> bool:
+    """A device, a pipe, or a descriptor that the shell has opened, whatever it leads to."""
+    is_descriptor = re.fullmatch(r"/dev/std(out|err)|/(dev|proc/\w+)/fd/\d+", path.as_posix())
+    return bool(is_descriptor) or (path.exists() and not path.is_file())
 
 
 def counted(

@@ -53,7 +53,7 @@ def test_a_bad_setting_is_named(override, message):
 
 
 @pytest.mark.parametrize(
-    "content", [b"a: [", b"seed: 1\nseed: 2", b"- 1", b"just text", b"\xff\xfe", b"#" * 2**21], ids=len
+    "content", [b"a: [", b"seed: 1\nseed: 2", b"- 1", b"just text", b"\xe9:", b"#" * 2**21], ids=len
 )
 def test_a_file_that_is_no_config_is_refused(tmp_path, content):
     (tmp_path / "c.yaml").write_bytes(content)

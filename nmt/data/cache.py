@@ -6,12 +6,14 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from nmt.data.sources.text import Text, shards_of
+from nmt.data.sources.text import Shard, Text, shards_of
 from nmt.errors import DataError
 from nmt.runtime.files import PARTIAL, file_hash, key_of, remove, staged
 from nmt.runtime.formats import Format
 
-CACHE_FORMAT = Format()  # its version is part of each key, so an entry of another version is built anew
+# The version is part of each key, so an entry of another is built anew and never migrated.
+# Version 1 may hold the tokens of archives, markup and quoted TSV that were misread.
+CACHE_FORMAT = Format(migrations=(dict,))
 _REHASHED_BYTES = 2**24  # smaller files are hashed on every start
 
 
@@ -38,7 +40,7 @@ class Cache:
             raise DataError(f"Cannot write to {self.folder}: {error}. Free some space, or set data.cache.") from None
         return entry
 
-    def text_hash(self, text: Text) -> str:
+    def text_hash(self, text: Text | tuple[Shard, ...]) -> str:
         """Identifies a text by its content, wherever it lies."""
         return key_of([shard.fingerprint(self._file_hash) for shard in shards_of(text)])
 

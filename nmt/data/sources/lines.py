@@ -2,31 +2,24 @@
 
 import codecs
 import itertools
-import lzma
 import select
-import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from io import BufferedIOBase
-from pathlib import Path
 
-from fsspec.compression import zstd
-from fsspec.implementations.local import LocalFileSystem
-
+from nmt.data.sources.streams import refuse_other_formats
 from nmt.errors import DataError
 
 MAX_LINE_BYTES = 2**24
 _BLOCK_BYTES = 2**16
+_PEEKED_BLOCKS = 16
 _PAUSE_SECONDS = 0.02
-
-
-def file_lines(path: Path) -> Iterator[str]:
-    """Of a UTF-8 file, compressed or not."""
-    return itertools.chain.from_iterable(_file_blocks(path))
+# UTF-32 comes first, since one of its marks begins as UTF-16's does.
+_MARKS = {"UTF-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "UTF-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)}
 
 
 def arriving_lines(stream: BufferedIOBase, name: str) -> Iterator[str | None]:
     """Of a pipe or a terminal. None marks a pause, in which the writer may be waiting for an answer."""
-    for block in _blocks(stream, name):
+    for block in line_blocks(utf8_blocks(stream, name), name):
         yield from block
         if not stream.seekable() and not select.select([stream], [], [], _PAUSE_SECONDS)[0]:
             yield None
@@ -36,17 +29,40 @@ def is_blank(line: str) -> bool:
     return not line or line.isspace()
 
 
-def _file_blocks(path: Path) -> Iterator[list[str]]:
+def utf8_blocks(stream: BufferedIOBase, name: str, *, is_markup: bool = False) -> Iterator[bytes]:
+    """The bytes as they come, without a byte-order mark. What is marked as UTF-16 or UTF-32 is converted."""
+    blocks: Iterator[bytes] = iter(lambda: stream.read1(_BLOCK_BYTES), b"")
+    first = next(blocks, b"")
+    encoding = next((encoding for encoding, marks in _MARKS.items() if first.startswith(marks)), None)
     try:
-        with LocalFileSystem().open(str(path), "rb", compression="infer") as stream:
-            yield from _blocks(stream, str(path))
-    except (OSError, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
-        raise DataError(f"{path} cannot be read: {error}.") from None
+        if encoding:
+            blocks = map(str.encode, codecs.iterdecode(itertools.chain([first], blocks), encoding))
+            first = next(blocks, b"")
+        first = first.removeprefix(codecs.BOM_UTF8)
+        if not is_markup:
+            refuse_other_formats(first, name)
+        yield first
+        yield from blocks
+    except UnicodeDecodeError as error:
+        raise DataError(f"{name} is marked as {encoding}, but is damaged: {error.reason}.") from None
 
 
-def _blocks(stream: BufferedIOBase, name: str) -> Iterator[list[str]]:
+def peeked(blocks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
+    """The first blocks joined, and all the blocks again."""
+    head = list(itertools.islice(blocks, _PEEKED_BLOCKS))
+    return b"".join(head), itertools.chain(head, blocks)
+
+
+def line_blocks(blocks: Iterable[bytes], name: str) -> Iterator[list[str]]:
+    """The lines that each block of UTF-8 completes."""
     number, pending = 1, bytearray()
-    while block := stream.read1(_BLOCK_BYTES):
+    for block in blocks:
+        if (nul := block.find(0)) >= 0:
+            number += block.count(b"\n", 0, nul)
+            raise DataError(
+                f"Line {number:,} of {name} holds a NUL byte: the file is binary, or UTF-16 without a byte-order mark. "
+                "Convert it with iconv -f UTF-16LE -t UTF-8, or drop stray NULs with tr -d '\\0'."
+            )
         whole, newline, rest = block.rpartition(b"\n")
         if len(pending) + len(block.partition(b"\n")[0]) > MAX_LINE_BYTES:
             raise DataError(f"Line {number:,} of {name} is over {MAX_LINE_BYTES:,} bytes. Put one example per line.")
@@ -63,7 +79,7 @@ def _blocks(stream: BufferedIOBase, name: str) -> Iterator[list[str]]:
 
 def _split(raw: bytearray, number: int, name: str) -> list[str]:
     try:
-        text = codecs.decode(raw, "utf-8-sig" if number == 1 else "utf-8")
+        text = raw.decode()
     except UnicodeDecodeError as error:
         number += error.object.count(b"\n", 0, error.start)
         raise DataError(

@@ -1,20 +1,46 @@
 """The one reader of users' text. A text's name is a file, a glob of shards, or either with `#field` for a table."""
 
-import glob
 import itertools
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import cast
 
-from nmt.data.sources.lines import file_lines, is_blank
-from nmt.data.sources.tables import READERS, Value
-from nmt.errors import DataError, path_suggestion
+from nmt.data.sources.lines import is_blank, line_blocks, utf8_blocks
+from nmt.data.sources.markup import read_sgml, read_tmx
+from nmt.data.sources.names import partners, paths_and_field
+from nmt.data.sources.records import Value, read_json, read_parquet
+from nmt.data.sources.separated import read_separated
+from nmt.data.sources.streams import OpenFile, open_file
+from nmt.data.sources.workbooks import read_workbook
+from nmt.errors import DataError
 from nmt.in_memory import InMemoryText
 from nmt.tokenizer.languages import extension_of
 
 Text = str | Path | InMemoryText
+
+
+@dataclass(frozen=True)
+class Reader:
+    read: Callable[[OpenFile, str], Iterator[Value]]
+    example_field: str | None  # None where the format has no fields
+
+
+_COLUMN, _KEY = "#1 or, with a header, #en", "#text or #translation.en"
+READERS = {
+    "tsv": Reader(partial(read_separated, usual="\t"), _COLUMN),
+    "csv": Reader(partial(read_separated, usual=","), _COLUMN),
+    "xlsx": Reader(read_workbook, _COLUMN),
+    "json": Reader(read_json, _KEY),
+    "jsonl": Reader(read_json, _KEY),
+    "ndjson": Reader(read_json, _KEY),
+    "parquet": Reader(read_parquet, _KEY),
+    "tmx": Reader(read_tmx, "#en"),
+    "sgm": Reader(read_sgml, None),
+    "sgml": Reader(read_sgml, None),
+}
 
 
 class Shard(ABC):
@@ -49,19 +75,31 @@ class FileShard(Shard):
     def has_rows(self) -> bool:
         return bool(self.field)
 
-    @property
-    def format(self) -> str:
-        extension = extension_of(self.path).lower()
-        return extension if extension in READERS else "tsv" if self.field else "text"
-
     def values(self) -> Iterator[Value]:
-        return READERS[self.format](self.path, self.field) if self.field else file_lines(self.path)
+        return itertools.chain.from_iterable(self._blocks())
 
     def lines(self) -> Iterator[str]:
-        return super().lines() if self.field else file_lines(self.path)
+        return super().lines() if self.field else cast(Iterator[str], self.values())
 
     def fingerprint(self, file_hash: Callable[[Path], str]) -> Sequence[str]:
-        return file_hash(self.path), self.format, self.field.casefold()
+        return file_hash(self.path), self.format_of(self.path.name), self.field.casefold()
+
+    def format_of(self, stored_name: str) -> str:
+        """Of the file, or of its member if it is an archive. Refuses a table for which no field is named."""
+        extension = extension_of(stored_name).lower()
+        if extension not in READERS:
+            return "tsv" if self.field else "text"
+        if (example := READERS[extension].example_field) and not self.field:
+            raise DataError(f"{self.path} is a table. Name the field to read, as in {self.path}{example}.")
+        return extension
+
+    def _blocks(self) -> Iterator[Sequence[Value]]:
+        """Plain text comes many lines at a time, so that no Python code runs for each."""
+        with open_file(self.path) as file:
+            if reader := READERS.get(self.format_of(file.stored_name)):
+                yield from ([value] for value in reader.read(file, self.field))
+            else:
+                yield from line_blocks(utf8_blocks(file.stream, file.name), file.name)
 
 
 @dataclass(frozen=True)
@@ -86,7 +124,10 @@ def _joined(value: Value) -> str:
     return value if isinstance(value, str) else " ".join(value)
 
 
-def shards_of(text: Text) -> Sequence[Shard]:
+def shards_of(text: Text | tuple[Shard, ...]) -> Sequence[Shard]:
+    """A tuple is one side of `paired_shards`, in the order that pairing gave it."""
+    if isinstance(text, tuple):
+        return text
     return [MemoryShard(text)] if isinstance(text, InMemoryText) else files_of(text)
 
 
@@ -99,25 +140,13 @@ def is_same_text(one: Text, other: Text) -> bool:
 
 def files_of(name: str | Path) -> list[FileShard]:
     """Refuses a missing file, and a table without a field. Shards come in natural order: 2 before 10."""
-    path, field = Path(name).expanduser(), ""
-    if not path.exists() and "#" in path.name:
-        file, _, field = str(path).rpartition("#")
-        path = Path(file)
-    paths = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)), key=_natural)  # noqa: PTH207
-    if not paths:
-        raise DataError(f"{path} does not exist." + path_suggestion(path))
-    shards = [FileShard(path, field.strip()) for path in paths]
+    paths, field = paths_and_field(name)
+    shards = [FileShard(path, field) for path in paths]
     for shard in shards:
         if shard.path.is_dir():
             raise DataError(f"{shard.path} is a folder. Name a file in it, or several as in '{shard.path}/*.en'.")
-        if shard.format != "text" and not shard.field:
-            example = "#1 or, with a header, #en" if shard.format in ("tsv", "csv") else "#text or #translation.en"
-            raise DataError(f"{shard.path} is a table. Name the field to read, as in {name}{example}.")
+        shard.format_of(shard.path.name)
     return shards
-
-
-def _natural(path: Path) -> list[str | int]:
-    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", str(path))]
 
 
 def read_lines(name: Text) -> Iterator[str]:
@@ -126,14 +155,18 @@ def read_lines(name: Text) -> Iterator[str]:
 
 
 def paired_shards(*texts: Text) -> list[tuple[Shard, ...]]:
-    """The shards that go together, in the order of `shards_of`."""
-    first, *others = shards = [shards_of(text) for text in texts]
-    for text, other in zip(texts[1:], others, strict=True):
-        if len(first) != len(other):
-            raise DataError(
-                f"{texts[0]} matches {len(first)} files but {text} matches {len(other)}. They must pair up."
-            )
-    return list(zip(*shards, strict=True))
+    """The shards that go together by name, in the order of the first text."""
+    first = texts[0]
+    sides = [shards_of(first)]
+    for text in texts[1:]:
+        shards = shards_of(text)
+        if isinstance(first, str | Path) and isinstance(text, str | Path):
+            field = cast(FileShard, shards[0]).field
+            shards = [FileShard(path, field) for path in partners(first, text)]
+        elif len(shards) != len(sides[0]):
+            raise DataError(f"{first} and {text} cannot be paired, as one of them is several files. Join those.")
+        sides.append(shards)
+    return list(zip(*sides, strict=True))
 
 
 def require_equal_lines(first: object, first_lines: int, second: object, second_lines: int) -> None:
@@ -150,6 +183,10 @@ def read_rows(*names: Text) -> Iterator[tuple[Value, ...]]:
 
 
 def _aligned(shards: Sequence[Shard]) -> Iterator[tuple[Value, ...]]:
+    pipes = [shard.path for shard in shards if isinstance(shard, FileShard) and shard.path.is_fifo()]
+    for pipe, other in itertools.combinations(pipes, 2):
+        if pipe.samefile(other):
+            raise DataError(f"{pipe} is a pipe, which can be read only once, but is named twice. Save it to a file.")
     written, blanks, uneven = [0] * len(shards), 0, False
     for number, row in enumerate(itertools.zip_longest(*(shard.values() for shard in shards)), 1):
         filled = [value is not None and not is_blank(_joined(value)) for value in row]

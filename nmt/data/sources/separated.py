@@ -58,6 +58,7 @@ def read_separated(file: OpenFile, field: str, usual: str) -> Iterator[str]:
 
     first_rows = list(itertools.islice(rows, HEAD_ROWS))
     cells = [row for _, row in first_rows if not is_blank_row(row)]
+    column: int | None
     if numbered:
         column = column_numbered(field, cells, file.name)
     else:

@@ -1,4 +1,4 @@
-"""Fits a trained model to a new job before training goes on: its vocabulary, its depth and its reach."""
+"""Fits a trained model to a new job before training goes on: its vocabulary, its depth and its longest input."""
 
 import logging
 import re
@@ -14,6 +14,7 @@ from nmt.editing import vocabulary
 from nmt.editing.saved import Saved
 from nmt.errors import ConfigError
 from nmt.models.config import POSITION_OFFSET
+from nmt.models.weights import POSITION_TABLES
 from nmt.runtime.files import new_folder
 from nmt.runtime.terminal import showing_logs
 
@@ -66,23 +67,27 @@ def _keep_layers(model: Saved, stack: str, layers: Sequence[int]) -> Saved:
         raise ConfigError(f"The {stack} has no layer {wrong[0]}: its layers are 0 to {depth - 1}.")
     if not layers:
         return model
-    weights = {name: tensor for name, tensor in model.weights.items() if not name.startswith(f"{stack}.layers.")}
+    state_dict = {name: tensor for name, tensor in model.weights.items() if not name.startswith(f"{stack}.layers.")}
     for new, old in enumerate(layers):
         for name, tensor in model.weights.items():
             if part := re.fullmatch(rf"{stack}\.layers\.{old}\.(.*)", name):
-                weights[f"{stack}.layers.{new}.{part[1]}"] = tensor.clone()
+                state_dict[f"{stack}.layers.{new}.{part[1]}"] = tensor.clone()
     sizes: dict[str, Any] = {f"{stack}_layers": len(layers)}
-    return Saved(replace(model.info, config=replace(model.info.config, **sizes)), weights)
+    return Saved(replace(model.info, config=replace(model.info.config, **sizes)), state_dict)
 
 
 def _lengthen(model: Saved, positions: int) -> Saved:
-    """New positions repeat the old ones, which keeps neighbours looking like neighbours."""
+    """With relative positions there is no table, and only the limit changes."""
     info, old = model.info, model.info.config.positions
     if not old < positions <= MAX_POSITIONS:
         raise ConfigError(f"The model has {old:,} positions. Ask for more, up to {MAX_POSITIONS:,}.")
-    rows = torch.cat([torch.arange(POSITION_OFFSET), torch.arange(positions) % old + POSITION_OFFSET])
-    tables = {name: tensor[rows] for name, tensor in model.weights.items() if "embed_positions" in name}
-    limit = positions if info.max_length == old else info.max_length
-    return Saved(
-        replace(info, config=replace(info.config, positions=positions), max_length=limit), model.weights | tables
-    )
+    config, tables = replace(info.config, positions=positions), {}
+    if config.family.learned_positions:
+        # New positions repeat the old ones, which keeps neighbours looking like neighbours.
+        rows = torch.cat([torch.arange(POSITION_OFFSET), torch.arange(positions) % old + POSITION_OFFSET])
+        tables = {name: model.weights[name][rows] for name in POSITION_TABLES}
+    elif config.family.sinusoids:
+        added = config.family.sinusoids(positions, config.d_model)[old:]
+        tables = {name: torch.cat([model.weights[name], added]) for name in POSITION_TABLES}
+    max_length = positions if info.max_length == old else info.max_length
+    return Saved(replace(info, config=config, max_length=max_length), model.weights | tables)

@@ -2,11 +2,13 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from nmt.checkpoint.checkpoints import Checkpoints
 from nmt.editing.saved import Saved
 from nmt.errors import ConfigError, ModelError, path_suggestion
+from nmt.models.folder import ModelInfo
 from nmt.runtime.files import new_folder
 from nmt.runtime.terminal import showing_logs
 
@@ -21,13 +23,15 @@ def average(models: Sequence[str | Path], output: str | Path, *, last: int | Non
     if len(models) < 2:
         raise ConfigError(f"Averaging needs two models, or a run that has kept two checkpoints (see train.keep).{hint}")
     with new_folder(output) as folder:
-        total = Saved.load(models[0])
+        first = Saved.load(models[0])
+        info, total = first.info, first.weights
         for name in models[1:]:
             other = Saved.load(name)
-            _require_alike(total, other, f"{name} and {models[0]}")
-            for key, tensor in total.weights.items():
+            _require_alike(info, other.info, f"{name} and {models[0]}")
+            info = _true_of_both(info, other.info)
+            for key, tensor in total.items():
                 tensor += other.weights[key]
-        Saved(total.info, {key: tensor.div_(len(models)) for key, tensor in total.weights.items()}).save(folder)
+        Saved(info, {key: tensor.div_(len(models)) for key, tensor in total.items()}).save(folder)
     log.info(f"Saved the mean of {', '.join(map(str, models))} in {output}.")
     return Path(output)
 
@@ -41,10 +45,20 @@ def _checkpoints(runs: Sequence[str | Path], last: int | None) -> list[Path]:
     return [checkpoints.path(step) for step in checkpoints.steps()[-(last or 0) :]]
 
 
-def _require_alike(one: Saved, other: Saved, names: str) -> None:
+def _true_of_both(one: ModelInfo, other: ModelInfo) -> ModelInfo:
+    """The mean was trained in either's directions, and has a base model only if they agree. Settings are `one`'s."""
+    return replace(
+        one,
+        directions=[*one.directions, *(direction for direction in other.directions if direction not in one.directions)],
+        imported=one.imported or other.imported,
+        base_model=one.base_model if one.base_model == other.base_model else None,
+    )
+
+
+def _require_alike(one: ModelInfo, other: ModelInfo, names: str) -> None:
     ours, theirs = (
         vars(info.config) | {"tokenizer": info.tokenizer.pieces, "token layout": info.tokenizer.template}
-        for info in (one.info, other.info)
+        for info in (one, other)
     )
     if different := [key for key in ours if ours[key] != theirs[key]]:
         raise ModelError(f"{names} differ in their {different[0]}. Average only models that began as one.")

@@ -21,9 +21,13 @@ class Saved:
         return cls(info, load_weights(folder, info.config)).with_tokenizer(info.tokenizer)
 
     def with_tokenizer(self, tokenizer: Tokenizer) -> "Saved":
-        """The embedding table follows the tokenizer's size, by gaining or losing last rows."""
-        info = replace(self.info, tokenizer=tokenizer, config=replace(self.info.config, vocab_size=len(tokenizer)))
+        """The token tables follow the tokenizer's size, by gaining or losing last rows."""
+        config = replace(self.info.config, vocab_size=len(tokenizer))
+        if config.pad_id is not None:  # trimming moves it
+            config = replace(config, pad_id=tokenizer.special_tokens["<pad>"])
+        info = replace(self.info, tokenizer=tokenizer, config=config)
         return Saved(info, with_vocab_size(self.weights, len(tokenizer)))
 
     def save(self, folder: Path) -> None:
+        """A run's card and its record of training are not carried over: they are not true of edited weights."""
         save_model(folder, self.weights, self.info)

@@ -13,6 +13,8 @@ When the row is full it is compacted: slots that no beam sees (1 and 2, and in a
 free ones are added for the next few steps. Cross-attention's keys and values are kept once per input, not per beam.
 """
 
+from functools import partial
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -31,7 +33,7 @@ def bytes_per_input(
     config: TransformerConfig, beams: int, max_length: int, source_length: int, value_bytes: int
 ) -> int:
     """At worst: the cache, the encoder's activations, and the logits of one step with their copies."""
-    cached = 2 * config.decoder_layers * config.d_model * (beams * max_length + source_length)
+    cached = 2 * config.decoder_layers * config.attention_dim * (beams * max_length + source_length)
     return value_bytes * (cached + 3 * config.ffn_dim * source_length) + 12 * beams * config.vocab_size
 
 
@@ -49,6 +51,11 @@ class KVCache:
         self._cross_attn_mask = torch.where(position < lengths, 0.0, -torch.inf).to(encoder_out)[:, None, None]
         self._self_attn_mask = encoder_out.new_empty(len(sources), beams, 0)
         self._new_slots_mask = torch.eye(beams, device=device).log().to(encoder_out)  # each beam sees its own
+
+        self._slot_steps = lengths.new_empty(len(sources), 0)  # [inputs, slots]: when each slot was written
+        self._bias_by_distance: Tensor | None = None  # [heads, distances]; longer ones have the bias of the last
+        if position_bias := model.decoder.position_bias:
+            self._bias_by_distance = position_bias(-torch.arange(position_bias.max_distance + 1, device=device))
 
         # The packed token at each [input, position]; padding repeats the input's last token.
         tokens = lengths.cumsum(0) - lengths + torch.minimum(position, lengths - 1)
@@ -71,12 +78,19 @@ class KVCache:
         """Feeds each beam's last token, [inputs, beams], and returns the hidden states, [inputs * beams, d_model]."""
         if self._used_slots + self._beams > self._self_attn_mask.shape[2]:
             self._compact(torch.arange(len(tokens), device=tokens.device))
-        self._new_slots = slice(self._used_slots, self._used_slots + self._beams)
-        self._self_attn_mask[:, :, self._new_slots] = self._new_slots_mask
+        new_slots = slice(self._used_slots, self._used_slots + self._beams)
+        self._self_attn_mask[:, :, new_slots] = self._new_slots_mask
+        mask = self._self_attn_mask[:, None]
+        if self._bias_by_distance is not None:
+            self._slot_steps[:, new_slots] = self._step
+            distances = (self._step - self._slot_steps).clamp_(max=self._bias_by_distance.shape[1] - 1)
+            bias = self._bias_by_distance[:, distances].transpose(0, 1).contiguous()  # [inputs, heads, slots]
+            mask = mask + bias[:, :, None]
+        self_attn = partial(self._self_attn, new_slots, mask)
         position = torch.tensor([self._step], device=tokens.device)
         self._step += 1
         self._used_slots += self._beams
-        return self._model.decode(tokens.flatten(), position, self._self_attn, self._cross_attn)
+        return self._model.decode(tokens.flatten(), position, self_attn, self._cross_attn)
 
     def reorder(self, parents: Tensor) -> None:
         """Makes each beam the child of the beam that `parents`, [inputs, beams], names."""
@@ -98,6 +112,8 @@ class KVCache:
         # [inputs, used slots]: in the example above, [0, 3, 4, 5]. An input with fewer ends in some that stay masked.
         origins = seen.argsort(dim=1, descending=True, stable=True)[:, : self._used_slots]
         self._self_attn_mask = functional.pad(mask.take_along_dim(origins[:, None], dim=2), free, value=-torch.inf)
+        if self._bias_by_distance is not None:
+            self._slot_steps = functional.pad(self._slot_steps[inputs].gather(1, origins), free)
 
         # Free slots get a copy of slot 0, as a mask cannot hide the NaN that fresh memory may hold.
         origins = functional.pad(origins, free)
@@ -111,12 +127,13 @@ class KVCache:
             else:
                 self._self_attn_kv[block] = kv.new_zeros(*rows.shape, head_dim)
 
-    def _self_attn(self, block: Attention, x: Tensor) -> Tensor:
+    def _self_attn(self, new_slots: slice, mask: Tensor, block: Attention, x: Tensor) -> Tensor:
+        """`mask` is [inputs, 1 or heads, beams, slots]."""
         qkv = block.project(x, "qkv").view(-1, self._beams, 3, block.heads, block.head_dim)
         qkv = qkv.permute(2, 0, 3, 1, 4)  # [3, inputs, heads, beams, head_dim]: an input's beams are its queries
         kv = self._self_attn_kv[block]
-        kv[:, :, :, self._new_slots] = qkv[1:]
-        output = attend(qkv[0], kv[0], kv[1], self._self_attn_mask[:, None], block.scale)
+        kv[:, :, :, new_slots] = qkv[1:]
+        output = attend(qkv[0], kv[0], kv[1], mask, block.scale)
         return output.transpose(1, 2).reshape(len(x), -1)
 
     def _cross_attn(self, block: Attention, x: Tensor) -> Tensor:

@@ -75,5 +75,6 @@ def cross_attention(model: Transformer, source: Ragged, target: Ragged, layout: 
         layers.append(attention_weights(queries, keys, x.new_zeros(()), block.scale))
         return batch.cross_attn.attend(block, x, encoder_out)
 
-    model.decode(batch.target.ids, batch.target.positions, batch.target.self_attn.attend, recording_cross_attn)
+    self_attn = model.decoder.self_attention(batch.target)
+    model.decode(batch.target.ids, batch.target.positions, self_attn, recording_cross_attn)
     return torch.stack(layers).cpu().numpy()

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from nmt.models.config import TransformerConfig
 from nmt.models.dropout import dropout, random_bits
 from nmt.models.packing import LENGTH_STEP, BucketLayout, length_buckets, rounded, with_empty_examples
 from nmt.ragged import Ints
@@ -22,11 +23,15 @@ _SELF_SCORE = 32**0.5  # the logit that a token first gives itself
 class Attention(nn.Module):
     """The weights of one attention block. What is done with them is up to an `Attend` function."""
 
-    def __init__(self, d_model: int, heads: int, dropout_p: float) -> None:
+    def __init__(self, config: TransformerConfig, dropout_p: float) -> None:
         super().__init__()
-        self.heads, self.head_dim, self.dropout_p = heads, d_model // heads, dropout_p
-        self.scale = self.head_dim**-0.5
-        self.q_proj, self.k_proj, self.v_proj, self.out_proj = (nn.Linear(d_model, d_model) for _ in range(4))
+        self.heads, self.head_dim, self.dropout_p = config.heads, config.head_dim, dropout_p
+        self.scale = self.head_dim**-0.5 if config.family.scaled_attention else 1.0
+        bias = config.family.linear_bias
+        self.q_proj = nn.Linear(config.d_model, config.attention_dim, bias)
+        self.k_proj = nn.Linear(config.d_model, config.attention_dim, bias)
+        self.v_proj = nn.Linear(config.d_model, config.attention_dim, bias)
+        self.out_proj = nn.Linear(config.attention_dim, config.d_model, bias)
         self.fused = nn.ModuleDict()  # for inference, where the weights do not change and are concatenated once
 
     def project(self, x: Tensor, parts: str) -> Tensor:
@@ -47,16 +52,17 @@ class Attention(nn.Module):
 
         Nearby positions and shared subwords are then aligned from the start, which is slow to learn from noise.
         """
-        variance = _SELF_SCORE / self.q_proj.in_features / self.head_dim**0.5
+        variance = _SELF_SCORE / self.q_proj.in_features / (self.head_dim * self.scale)
         nn.init.normal_(self.q_proj.weight, std=variance**0.5)
         self.k_proj.weight.copy_(self.q_proj.weight)
         if copying:
             self.out_proj.weight.copy_(nn.init.orthogonal_(self.v_proj.weight).T)
 
 
-def fused_weights(linears: list[nn.Linear]) -> tuple[Tensor, Tensor]:
+def fused_weights(linears: list[nn.Linear]) -> tuple[Tensor, Tensor | None]:
     """The weight and bias of one layer whose output is theirs, side by side."""
-    return torch.cat([linear.weight for linear in linears]), torch.cat([linear.bias for linear in linears])
+    weight = torch.cat([linear.weight for linear in linears])
+    return weight, None if linears[0].bias is None else torch.cat([linear.bias for linear in linears])
 
 
 # Given a block and its input [tokens, d_model], returns what `out_proj` takes: [tokens, heads * head_dim].
@@ -69,7 +75,7 @@ class AttentionPlan:
 
     queries: BucketLayout
     keys: BucketLayout
-    masks: list[Tensor | None]  # for each length bucket, [1, examples, 1, keys], or None if causal; see `attend`
+    masks: list[Tensor | None]  # for each length bucket, as `attend` takes it
 
     @classmethod
     def build(
@@ -80,6 +86,20 @@ class AttentionPlan:
         keys = queries if key_lengths is query_lengths else BucketLayout(key_lengths, buckets, device)
         masks = [None if causal else _padding_mask(key_lengths[bucket]).to(device) for bucket in buckets]
         return cls(queries, keys, masks)
+
+    @property
+    def longest(self) -> int:
+        """The most queries, padding included, in any bucket."""
+        return max(length for _, length in self.queries.shapes)
+
+    def with_position_bias(self, bias: Tensor, dtype: torch.dtype) -> "AttentionPlan":
+        """Self-attention whose masks include `bias`, [heads, longest, longest], and are already of the scores' type."""
+        masks: list[Tensor | None] = []
+        for mask, (_, length) in zip(self.masks, self.queries.shapes, strict=True):
+            if mask is None:
+                mask = _causal_mask(length, bias.dtype, bias.device)
+            masks.append((bias[:, None, :length, :length] + mask).to(dtype))
+        return replace(self, masks=masks)
 
     def attend(self, block: Attention, x: Tensor, encoder_out: Tensor | None = None) -> Tensor:
         """An `Attend` function: self-attention, or cross-attention to `encoder_out` [source tokens, d_model]."""
@@ -97,15 +117,17 @@ class AttentionPlan:
 
 
 def _padding_mask(lengths: Ints) -> Tensor:
-    """An empty example sees its first key, since a softmax over none is NaN."""
+    """[1, examples, 1, keys]. An empty example sees its first key, since a softmax over none is NaN."""
     position = np.arange(rounded(lengths.max(), LENGTH_STEP))
     last = np.maximum(with_empty_examples(lengths - 1), 0)
     return torch.from_numpy(np.where(position <= last[None, :, None, None], np.float32(0), np.float32(-np.inf)))
 
 
-@functools.cache
-def _causal_mask(size: int, dtype: torch.dtype) -> Tensor:
-    return torch.full((size, size), -torch.inf, dtype=dtype).triu(1)
+def _causal_mask(size: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    return torch.full((size, size), -torch.inf, dtype=dtype, device=device).triu(1)
+
+
+_cached_causal_mask = functools.cache(_causal_mask)
 
 
 def attend(
@@ -119,7 +141,7 @@ def attend(
     length = queries.shape[2]
     if queries.is_cpu and length <= MAX_EAGER_QUERIES:
         if mask is None:
-            mask = _causal_mask(MAX_EAGER_QUERIES, queries.dtype)[:length, :length]
+            mask = _cached_causal_mask(MAX_EAGER_QUERIES, queries.dtype, queries.device)[:length, :length]
         weights = _EagerAttentionWeights.apply(queries, keys, mask, scale)
         return dropout(weights, dropout_p, random_bits(weights, dropout_p)) @ values
     if mask is not None:
@@ -148,7 +170,7 @@ class _EagerAttentionWeights(torch.autograd.Function):
     def forward(ctx: Any, queries: Tensor, keys: Tensor, mask: Tensor, scale: float) -> Tensor:
         weights = attention_weights(queries, keys, mask, scale)
         ctx.save_for_backward(queries, keys, weights)
-        ctx.scale = scale
+        ctx.scale, ctx.mask_shape = scale, mask.shape
         return weights
 
     @staticmethod
@@ -157,4 +179,9 @@ class _EagerAttentionWeights(torch.autograd.Function):
         grad_weights = _upcast_if_short(grad_weights)
         grad_scores = torch._softmax_backward_data(grad_weights, _upcast_if_short(weights), -1, grad_weights.dtype)
         grad_scores = grad_scores.to(weights.dtype)
-        return (grad_scores @ keys).mul_(ctx.scale), (grad_scores.mT @ queries).mul_(ctx.scale), None, None
+        grad_queries, grad_keys = grad_scores @ keys, grad_scores.mT @ queries
+        if ctx.scale != 1:
+            grad_queries.mul_(ctx.scale)
+            grad_keys.mul_(ctx.scale)
+        grad_mask = grad_scores.sum_to_size(ctx.mask_shape) if ctx.needs_input_grad[2] else None  # a position bias
+        return grad_queries, grad_keys, grad_mask, None

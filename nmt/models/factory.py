@@ -3,10 +3,11 @@
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from nmt.models.config import TransformerConfig
 from nmt.models.transformer import NO_DROPOUT, DropoutConfig, Transformer
-from nmt.models.weights import BIAS, TABLE, StateDict, read_weights, require_match
+from nmt.models.weights import BIAS, OUTPUT_MATRIX, SOURCE_TABLE, TABLE, StateDict, read_weights, require_match
 
 
 def create_model(
@@ -26,7 +27,7 @@ def create_model(
 
 
 def load_weights(folder: Path, config: TransformerConfig, dtype: torch.dtype = torch.float32) -> StateDict:
-    return checked(read_weights(folder), config, folder, dtype)
+    return checked(read_weights(folder, config), config, folder, dtype)
 
 
 def checked(
@@ -37,13 +38,21 @@ def checked(
     return {name: tensor.to(dtype, copy=True) for name, tensor in state_dict.items()}
 
 
-def with_vocab_size(state_dict: StateDict, vocab_size: int) -> StateDict:
-    """Drops or adds last ids. A new row starts near the average row, so that no output suddenly favours it."""
-    table, bias = state_dict[TABLE][:vocab_size], state_dict[BIAS][:, :vocab_size]
-    if added := vocab_size - len(table):
-        noise = torch.randn(added, table.shape[1], generator=torch.Generator().manual_seed(len(table)))
-        table = torch.cat([table, table.mean(0) + 0.5 * table.std(0) * noise])
-    return state_dict | {TABLE: table, BIAS: torch.nn.functional.pad(bias, (0, added))}
+def with_vocab_size(state_dict: StateDict, vocab_size: int, source_vocab_size: int | None = None) -> StateDict:
+    """Drops or adds last ids. A source table of its own changes only if `source_vocab_size` is given."""
+    sizes = {TABLE: vocab_size, OUTPUT_MATRIX: vocab_size, SOURCE_TABLE: source_vocab_size}
+    tables = {name: _resized(state_dict[name], size) for name, size in sizes.items() if size and name in state_dict}
+    bias = state_dict[BIAS][:, :vocab_size]
+    bias = torch.cat([bias, bias.mean().expand(1, vocab_size - bias.shape[1])], dim=1)
+    return state_dict | tables | {BIAS: bias}
+
+
+def _resized(table: Tensor, rows: int) -> Tensor:
+    """A new row starts near the average row, so that no output suddenly favours it."""
+    if rows <= len(table):
+        return table[:rows]
+    noise = torch.randn(rows - len(table), table.shape[1], generator=torch.Generator().manual_seed(len(table)))
+    return torch.cat([table, table.mean(0) + 0.5 * table.std(0) * noise])
 
 
 def meta_model(config: TransformerConfig, dropout: DropoutConfig = NO_DROPOUT) -> Transformer:

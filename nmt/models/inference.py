@@ -16,7 +16,7 @@ class FrozenLinear(nn.Module):
     oneDNN can keep it packed, and on AMD processors its fp32 matmul is also twice as fast as torch's default.
     """
 
-    def __init__(self, weight: Tensor, bias: Tensor) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         super().__init__()
         self._prepacked = weight.is_cpu and _has_kernels(weight.dtype)
         self._weight = torch.ops.mkldnn._reorder_linear_weight(weight, 128) if self._prepacked else weight
@@ -47,6 +47,10 @@ def optimize_for_inference(config: TransformerConfig, state_dict: StateDict) -> 
         if isinstance(module, Attention | Layer):
             for child_name, child in list(module.named_children()):
                 if isinstance(child, nn.Linear):
-                    setattr(module, child_name, FrozenLinear(child.weight.detach(), child.bias.detach()))
-    model.output = FrozenLinear(model.shared.weight.detach(), model.final_logits_bias[0])
+                    setattr(module, child_name, FrozenLinear(child.weight.detach(), _detached(child.bias)))
+    model.output = FrozenLinear(model.output_matrix.detach(), model.output_bias)
     return model
+
+
+def _detached(bias: Tensor | None) -> Tensor | None:
+    return None if bias is None else bias.detach()

@@ -40,7 +40,7 @@ class Loss(NamedTuple):
 def cross_entropy(
     hidden: Tensor,
     table: Tensor,
-    bias: Tensor,
+    bias: Tensor | None,
     labels: Tensor,
     objective: Objective,
     expected_grad: Tensor | float = 1.0,
@@ -71,7 +71,7 @@ class _BlockedCrossEntropy(torch.autograd.Function):
         ctx: Any,
         hidden: Tensor,
         table: Tensor,
-        bias: Tensor,
+        bias: Tensor | None,
         labels: Tensor,
         objective: Objective,
         expected_grad: Tensor,
@@ -117,9 +117,13 @@ class _BlockedCrossEntropy(torch.autograd.Function):
         return *gradients, None, None, None, None
 
 
-def _logits_to_gradient(logits: Tensor, bias: Tensor, gold: Tensor, row_scale: Tensor, objective: Objective) -> Tensor:
+def _logits_to_gradient(
+    logits: Tensor, bias: Tensor | None, gold: Tensor, row_scale: Tensor, objective: Objective
+) -> Tensor:
     """Overwrites a tile of logits with their gradient, and returns [rows, 2]: the cross-entropy and R-Drop's term."""
-    fp32_logits, smoothing = logits.float().add_(bias), objective.smoothing
+    fp32_logits, smoothing = logits.float(), objective.smoothing
+    if bias is not None:
+        fp32_logits.add_(bias)
     gradient = fp32_logits.softmax(-1)
     losses = -gradient.gather(1, gold).clamp(min=1e-37).log()
     if smoothing:

@@ -1,50 +1,62 @@
-"""config.json: a TransformerConfig under the names that transformers gives its entries."""
+"""config.json: a TransformerConfig and a DropoutConfig under the names that transformers gives their entries."""
 
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 from nmt.errors import ModelError
 from nmt.models.config import TransformerConfig
-from nmt.models.transformer import ACTIVATIONS
+from nmt.models.families import FAMILIES
+from nmt.models.families.family import Family, StockConfig, UnsupportedEntryError
+from nmt.models.transformer import ACTIVATIONS, NO_DROPOUT, DropoutConfig
+from nmt.models.weights import has_own_output_matrix
 
-# Our names, and those of transformers' configs.
-_SHAPE_KEYS = {
-    "architecture": "model_type",
-    "vocab_size": "vocab_size",
-    "d_model": "d_model",
-    "heads": "encoder_attention_heads",
-    "ffn_dim": "encoder_ffn_dim",
-    "encoder_layers": "encoder_layers",
-    "decoder_layers": "decoder_layers",
-    "positions": "max_position_embeddings",
-    "scale_embedding": "scale_embedding",
-    "activation": "activation_function",
-}
-_MIRRORED = {"decoder_attention_heads": "heads", "decoder_ffn_dim": "ffn_dim"}
+_ACTIVATION_ALIASES = {"swish": "silu", "gelu_pytorch_tanh": "gelu_new"}
 
 
-def read_config(config: dict[str, Any], folder: Path) -> TransformerConfig:
-    config = {"scale_embedding": False, "activation_function": "gelu", **config}
-    shape = TransformerConfig(**{ours: config[theirs] for ours, theirs in _SHAPE_KEYS.items()})
-    unusual = [key for key, name in _MIRRORED.items() if config[key] != getattr(shape, name)]
-    unusual += ["activation_function"] * (shape.activation not in ACTIVATIONS)
-    unusual += ["tie_word_embeddings"] * (not config.get("tie_word_embeddings", True))
-    if unusual:
-        raise ModelError(
-            f"{folder} has {unusual[0]}: {config[unusual[0]]}. nmt needs stock layers, tied embeddings, one of the "
-            f"activations {', '.join(ACTIVATIONS)}, and the same heads and feed-forward width in encoder and decoder."
-        )
-    return shape
+def family_of(stock: StockConfig, origin: object) -> Family:
+    """Refuses any other architecture by name."""
+    model_type = stock.get("model_type")
+    if not isinstance(model_type, str) or model_type not in FAMILIES:
+        titles = ", ".join(family.title for family in FAMILIES.values())
+        raise ModelError(f"{origin} is a model of type {model_type}. nmt runs these families only: {titles}.")
+    return FAMILIES[model_type]
 
 
-def stock_config(shape: TransformerConfig) -> dict[str, Any]:
+def read_config(stock: StockConfig, folder: Path) -> TransformerConfig:
+    """Where a family's output matrix may be untied, this looks at the weights in `folder` too."""
+    family = family_of(stock, folder)
+    try:
+        fields = family.read_config(stock)
+    except UnsupportedEntryError as entry:
+        raise ModelError(f"{folder} has {entry.key}: {stock[entry.key]}. nmt needs {entry.needed}.") from None
+    activation = _ACTIVATION_ALIASES.get(fields["activation"], fields["activation"])
+    if activation not in ACTIVATIONS:
+        raise ModelError(f"{folder} has the activation_function {activation}. nmt has {', '.join(ACTIVATIONS)}.")
+    fields["activation"] = activation
+    if "tied_output" in family.options:
+        fields["tied_output"] = not has_own_output_matrix(folder)
+    return TransformerConfig(architecture=family.model_type, **fields)
+
+
+def stock_config(config: TransformerConfig) -> StockConfig:
     return {
-        "architectures": ["MBartForConditionalGeneration" if shape.pre_norm else "BartForConditionalGeneration"],
-        **{theirs: getattr(shape, ours) for ours, theirs in _SHAPE_KEYS.items()},
-        **{theirs: getattr(shape, ours) for theirs, ours in _MIRRORED.items()},
+        "architectures": [config.family.stock_class],
+        "model_type": config.family.model_type,
+        **config.family.write_config(config),
         "is_encoder_decoder": True,
-        "tie_word_embeddings": True,
         "forced_eos_token_id": None,
-        "normalize_before": shape.pre_norm,  # CTranslate2's converter needs it
         "dtype": "float32",
     }
+
+
+def read_dropout(stock: StockConfig, config: TransformerConfig) -> DropoutConfig:
+    keys = {name: config.family.dropout_keys.get(name, name) for name in asdict(NO_DROPOUT)}
+    return DropoutConfig(**{name: stock[key] for name, key in keys.items() if key in stock})
+
+
+def stock_dropout(dropout: DropoutConfig, config: TransformerConfig) -> StockConfig:
+    """Where a family has one entry for several rates, it gets the first: `dropout`."""
+    stock: StockConfig = {}
+    for name, dropout_p in asdict(dropout).items():
+        stock.setdefault(config.family.dropout_keys.get(name, name), dropout_p)
+    return stock

@@ -1,5 +1,7 @@
 """The encoder-decoder transformer, on packed sequences, with the parameter names of transformers' BART.
 
+It serves every family: `config.family` says which parts a model has.
+
 Layers leave the question of who attends to whom to the `Attend` functions that they are given, so the same code serves
 training, where an AttentionPlan answers it, and decoding, where the KV cache does.
 """
@@ -17,9 +19,11 @@ from torch.utils.checkpoint import checkpoint
 from nmt.models.attention import Attend, Attention
 from nmt.models.batch import Batch, PackedSequence
 from nmt.models.compilation import compilable
-from nmt.models.config import POSITION_OFFSET, TransformerConfig
+from nmt.models.config import TransformerConfig
 from nmt.models.dropout import dropout, random_bits
 from nmt.models.loss import PLAIN, Loss, Objective, cross_entropy, log_probabilities
+from nmt.models.norms import RMSNorm
+from nmt.models.positions import LearnedPositions, RelativePositionBias, SinusoidalPositions
 
 INIT_GAIN = 0.5  # the std of first weights, times the root of their fan-in; at d_model 768 that is about BART's 0.02
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -40,6 +44,10 @@ class DropoutConfig:
 NO_DROPOUT = DropoutConfig()
 
 
+def _norm(config: TransformerConfig) -> nn.Module:
+    return (RMSNorm if config.family.rms_norm else nn.LayerNorm)(config.d_model, config.norm_eps)
+
+
 class Layer(nn.Module):
     """Self-attention, cross-attention in a decoder (`encoder_attn`), and a feed-forward block."""
 
@@ -47,14 +55,19 @@ class Layer(nn.Module):
         super().__init__()
         self.pre_norm, self.ffn_dim, self.dropouts = config.pre_norm, config.ffn_dim, dropouts
         self.activation = ACTIVATIONS[config.activation]
-        self.self_attn = Attention(config.d_model, config.heads, dropouts.attention_dropout)
-        self.self_attn_layer_norm = nn.LayerNorm(config.d_model)
+        self.self_attn = Attention(config, dropouts.attention_dropout)
+        self.self_attn_layer_norm = _norm(config)
         if is_decoder:
-            self.encoder_attn = Attention(config.d_model, config.heads, dropouts.attention_dropout)
-            self.encoder_attn_layer_norm = nn.LayerNorm(config.d_model)
-        self.fc1 = nn.Linear(config.d_model, config.ffn_dim)
-        self.fc2 = nn.Linear(config.ffn_dim, config.d_model)
-        self.final_layer_norm = nn.LayerNorm(config.d_model)
+            self.encoder_attn = Attention(config, dropouts.attention_dropout)
+            self.encoder_attn_layer_norm = _norm(config)
+        self.gated_ffn, bias = config.gated_ffn, config.family.linear_bias
+        if self.gated_ffn:
+            self.fc_gate = nn.Linear(config.d_model, config.ffn_dim, bias)
+            self.fc_up = nn.Linear(config.d_model, config.ffn_dim, bias)
+        else:
+            self.fc1 = nn.Linear(config.d_model, config.ffn_dim, bias)
+        self.fc2 = nn.Linear(config.ffn_dim, config.d_model, bias)
+        self.final_layer_norm = _norm(config)
 
     def forward(self, x: Tensor, self_attn: Attend, cross_attn: Attend | None = None) -> Tensor:
         """[tokens, d_model] -> [tokens, d_model]."""
@@ -76,7 +89,7 @@ class Layer(nn.Module):
 
 @compilable
 def _pre_norm(x: Tensor, norm: nn.Module) -> Tensor:
-    """Casts as the next matmul would, so that the compiler can fuse the cast."""
+    """Casts as the next matmul would, so that several matmuls share the cast and the compiler can fuse it."""
     return norm(x).to(_matmul_dtype(x))
 
 
@@ -98,38 +111,68 @@ def _feed_forward(
     x: Tensor, layer: Layer, dropout_p: float, bits: Tensor | None, activation_p: float, activation_bits: Tensor | None
 ) -> Tensor:
     norm = layer.final_layer_norm
-    inner = layer.activation(layer.fc1(norm(x) if layer.pre_norm else x))
+    inner = _pre_norm(x, norm) if layer.pre_norm else x
+    if layer.gated_ffn:
+        inner = layer.activation(layer.fc_gate(inner)) * layer.fc_up(inner)
+    else:
+        inner = layer.activation(layer.fc1(inner))
     inner = dropout(inner, activation_p, activation_bits)
     return _project_and_add(x, inner, layer.fc2, None if layer.pre_norm else norm, dropout_p, bits)
 
 
 class Stack(nn.Module):
-    """The encoder or the decoder."""
+    """The encoder or the decoder. A part that the family lacks is None."""
 
     def __init__(self, config: TransformerConfig, dropouts: DropoutConfig, *, is_decoder: bool) -> None:
         super().__init__()
-        depth = config.decoder_layers if is_decoder else config.encoder_layers
+        family, depth = config.family, config.decoder_layers if is_decoder else config.encoder_layers
         self.embed_scale = config.d_model**0.5 if config.scale_embedding else 1.0
-        self.dropout_p = dropouts.dropout
+        self.output_scale = config.d_model**-0.5 if config.scale_output and is_decoder else 1.0
+        self.dropout_p, self.final_dropout = dropouts.dropout, family.final_dropout
         self.recompute = False  # activation checkpointing: keep only each layer's input for the backward pass
-        self.embed_positions = _embedding(config.positions + POSITION_OFFSET, config.d_model)
-        self.layernorm_embedding = nn.LayerNorm(config.d_model)
+
+        self.embed_tokens: nn.Embedding | None = None
+        self.embed_positions: LearnedPositions | SinusoidalPositions | None = None
+        self.position_bias: RelativePositionBias | None = None
+        if config.source_vocab_size and not is_decoder:
+            self.embed_tokens = _embedding(config.source_vocab_size, config.d_model)
+        if family.relative_positions:
+            self.position_bias = RelativePositionBias(config, bidirectional=not is_decoder)
+        else:
+            self.embed_positions = LearnedPositions(config) if family.learned_positions else SinusoidalPositions(config)
+        self.layernorm_embedding = _norm(config) if family.embedding_norm else None
         self.layers = nn.ModuleList(Layer(config, dropouts, is_decoder=is_decoder) for _ in range(depth))
-        self.layer_norm = nn.LayerNorm(config.d_model) if config.pre_norm else nn.Identity()
+        self.layer_norm = _norm(config) if config.pre_norm else None
+
+    def self_attention(self, sequence: PackedSequence) -> Attend:
+        """For whole sequences. A position bias is computed here, once for all layers."""
+        plan = sequence.self_attn
+        if self.position_bias:
+            bias = self.position_bias.matrix(plan.longest)
+            plan = plan.with_position_bias(bias, _matmul_dtype(bias))
+        return plan.attend
 
     def forward(
         self, embedded: Tensor, positions: Tensor, self_attn: Attend, cross_attn: Attend | None = None
     ) -> Tensor:
         """Token embeddings [tokens, d_model] at positions [tokens] or [1] -> hidden states [tokens, d_model]."""
         dropout_p = self.dropout_p if self.training else 0.0
-        x = torch.add(self.embed_positions(positions + POSITION_OFFSET), embedded, alpha=self.embed_scale)
-        x = dropout(self.layernorm_embedding(x), dropout_p, random_bits(x, dropout_p))
+        x = embedded
+        if self.embed_positions:
+            x = torch.add(self.embed_positions(positions), x, alpha=self.embed_scale)
+        if self.layernorm_embedding:
+            x = self.layernorm_embedding(x)
+        x = dropout(x, dropout_p, random_bits(x, dropout_p))
         for layer in self.layers:
             if self.recompute and self.training:
                 x = checkpoint(layer, x, self_attn, cross_attn, use_reentrant=False)
             else:
                 x = layer(x, self_attn, cross_attn)
-        return self.layer_norm(x)
+        if self.layer_norm:
+            x = self.layer_norm(x)
+        if self.final_dropout:
+            x = dropout(x, dropout_p, random_bits(x, dropout_p))
+        return x if self.output_scale == 1 else x * self.output_scale
 
 
 def _embedding(rows: int, width: int) -> nn.Embedding:
@@ -144,13 +187,18 @@ class _TiedLookup(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, table: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:
-        ctx.ids = ids
+    def forward(ctx: Any, table: Tensor, ids: Tensor, config: TransformerConfig) -> tuple[Tensor, Tensor]:
+        ctx.ids, ctx.config = ids, config
         return table.index_select(0, ids), table.view_as(table)
 
     @staticmethod
-    def backward(ctx: Any, grad_rows: Tensor, grad_table: Tensor) -> tuple[Tensor, None]:
-        return grad_table.index_add_(0, ctx.ids, grad_rows), None
+    def backward(ctx: Any, grad_rows: Tensor, grad_table: Tensor) -> tuple[Tensor, None, None]:
+        pad_id = ctx.config.pad_id
+        if pad_id is not None:
+            grad_rows = grad_rows.masked_fill((ctx.ids == pad_id)[:, None], 0)
+            if ctx.config.family.frozen_pad_row:
+                grad_table[pad_id].zero_()
+        return grad_table.index_add_(0, ctx.ids, grad_rows), None, None
 
 
 class Transformer(nn.Module):
@@ -162,6 +210,8 @@ class Transformer(nn.Module):
         self.shared = _embedding(config.vocab_size, config.d_model)
         self.encoder = Stack(config, dropouts, is_decoder=False)
         self.decoder = Stack(config, dropouts, is_decoder=True)
+        # It is a table, not an nn.Linear, so that Muon and LoRA treat it as they do the embeddings.
+        self.lm_head = None if config.tied_output else _embedding(config.vocab_size, config.d_model)
         self.register_buffer("final_logits_bias", torch.zeros(1, config.vocab_size))
         self.output: nn.Module | None = None  # for inference: a faster form of the output layer
 
@@ -169,13 +219,44 @@ class Transformer(nn.Module):
     def device(self) -> torch.device:
         return self.shared.weight.device
 
+    @property
+    def output_matrix(self) -> Tensor:
+        """[vocab_size, d_model]: `shared.weight`, unless the model has one of its own."""
+        return (self.lm_head or self.shared).weight
+
+    @property
+    def output_bias(self) -> Tensor | None:
+        """[vocab_size], if the family has one."""
+        return self.final_logits_bias[0] if self.config.family.output_bias else None
+
+    def token_tables(self) -> list[Tensor]:
+        """Each parameter with a row for each token, once: the embedding tables and the output matrix."""
+        return [table.weight for table in (self.shared, self.encoder.embed_tokens, self.lm_head) if table]
+
+    def lora_targets(self) -> list[str]:
+        """The last names of the linear layers, which are those of attention and feed-forward blocks."""
+        return sorted({name.rpartition(".")[2] for name, part in self.named_modules() if isinstance(part, nn.Linear)})
+
     def forward(self, batch: Batch, objective: Objective = PLAIN, expected_grad: Tensor | float = 1.0) -> Loss:
         """The batch's summed loss; see `cross_entropy` for `expected_grad`. R-Drop needs a batch built `twice`."""
-        embedded, table = _TiedLookup.apply(self.shared.weight, torch.cat([batch.source.ids, batch.target.ids]))
-        hidden, labels = self.hidden_states(batch, *embedded.tensor_split([len(batch.source.ids)])), batch.labels
+        source, target, output_matrix = self._embed_for_training(batch.source.ids, batch.target.ids)
+        hidden, labels = self.hidden_states(batch, source, target), batch.labels
         if batch.r_drop_order is not None:
             hidden, labels = hidden.index_select(0, batch.r_drop_order), labels[batch.r_drop_order]
-        return cross_entropy(hidden, table, self.final_logits_bias, labels, objective, expected_grad)
+        return cross_entropy(hidden, output_matrix, self.output_bias, labels, objective, expected_grad)
+
+    def _embed_for_training(self, source_ids: Tensor, target_ids: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Both sides' token embeddings and the output matrix. Each table is looked up once, to get one gradient."""
+        source_table = self.encoder.embed_tokens
+        ids = target_ids if source_table else torch.cat([source_ids, target_ids])
+        if self.lm_head:
+            embedded, output_matrix = self.shared(ids), self.lm_head.weight
+        else:
+            embedded, output_matrix = _TiedLookup.apply(self.shared.weight, ids, self.config)
+        source, target = (
+            (source_table(source_ids), embedded) if source_table else embedded.tensor_split([len(source_ids)])
+        )
+        return source, target, output_matrix
 
     def log_probabilities(self, batch: Batch) -> Tensor:
         """[target tokens]: that of each label, and 0 for filler."""
@@ -183,8 +264,9 @@ class Transformer(nn.Module):
 
     def encode(self, source: PackedSequence, embedded: Tensor | None = None) -> Tensor:
         """[source tokens, d_model]. The token embeddings may be given."""
-        embedded = self.shared(source.ids) if embedded is None else embedded
-        return self.encoder(embedded, source.positions, source.self_attn.attend)
+        if embedded is None:
+            embedded = (self.encoder.embed_tokens or self.shared)(source.ids)
+        return self.encoder(embedded, source.positions, self.encoder.self_attention(source))
 
     def decode(self, ids: Tensor, positions: Tensor, self_attn: Attend, cross_attn: Attend) -> Tensor:
         """Ids [tokens] -> hidden states [tokens, d_model]."""
@@ -194,25 +276,30 @@ class Transformer(nn.Module):
         """The decoder's output, [target tokens, d_model]. The two sides' token embeddings may be given."""
         cross_attn = partial(batch.cross_attn.attend, encoder_out=self.encode(batch.source, source))
         target = self.shared(batch.target.ids) if target is None else target
-        return self.decoder(target, batch.target.positions, batch.target.self_attn.attend, cross_attn)
+        return self.decoder(target, batch.target.positions, self.decoder.self_attention(batch.target), cross_attn)
 
     def logits(self, hidden: Tensor) -> Tensor:
         """[tokens, d_model] -> [tokens, vocab_size]."""
-        return self.output(hidden) if self.output else torch.addmm(self.final_logits_bias, hidden, self.shared.weight.T)
+        return self.output(hidden) if self.output else functional.linear(hidden, self.output_matrix, self.output_bias)
 
+    @torch.no_grad()
     def initialize(self) -> "Transformer":
-        """Draws fresh weights. Positions start as sinusoids, which saves a short run from having to learn order."""
-        nn.init.normal_(self.shared.weight, std=INIT_GAIN * self.config.d_model**-0.5)
+        """Draws fresh weights."""
+        config = self.config
+        for table in self.token_tables():
+            nn.init.normal_(table, std=INIT_GAIN * config.d_model**-0.5)
+        if config.pad_id is not None:
+            self.shared.weight[config.pad_id] = 0
         for module in self.modules():
             if isinstance(module, nn.Linear):
                 nn.init.normal_(module.weight, std=INIT_GAIN * module.in_features**-0.5)
-                nn.init.zeros_(module.bias)
-        for name, block in self.named_modules():
-            if isinstance(block, Attention):
-                block.mimetic_init(copying=name.endswith("encoder_attn"))
-        for table in (self.encoder.embed_positions.weight, self.decoder.embed_positions.weight):
-            rows, width = table.shape
-            column = torch.arange(width)
-            angles = torch.arange(rows)[:, None] * 10_000 ** (-(column // 2) * 2 / width) + column % 2 * torch.pi / 2
-            table.data.copy_(INIT_GAIN * (2 / width) ** 0.5 * angles.sin())
+                if module.bias is not None:
+                    nn.init.zeros_(module.bias)
+        for name, module in self.named_modules():
+            if isinstance(module, Attention):
+                module.mimetic_init(copying=name.endswith("encoder_attn"))
+            elif isinstance(module, LearnedPositions):
+                module.initialize(row_norm=INIT_GAIN)
+            elif isinstance(module, SinusoidalPositions) and config.family.sinusoids:
+                module.weight.copy_(config.family.sinusoids(config.positions, config.d_model))
         return self

@@ -2,6 +2,7 @@
 
 import pickle
 import re
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,11 +13,18 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from nmt.errors import ModelError
+from nmt.models.config import TransformerConfig
+from nmt.models.families import FAMILIES
+from nmt.models.families.bart import BART
+from nmt.runtime.files import read_json
 
 WEIGHTS = "model.safetensors"
 PATTERNS = ("model*.safetensors", "pytorch_model*.bin")  # whole or in shards; the first that matches is used
+# Our names. TABLE is the target's embeddings, and also the source's and the output matrix unless those are apart.
 TABLE, BIAS = "shared.weight", "final_logits_bias"
-_TIED = ("encoder.embed_tokens.weight", "decoder.embed_tokens.weight", "lm_head.weight")
+SOURCE_TABLE, OUTPUT_MATRIX = "encoder.embed_tokens.weight", "lm_head.weight"
+POSITION_TABLES = ("encoder.embed_positions.weight", "decoder.embed_positions.weight")
+_STOCK_TARGET_TABLE = "decoder.embed_tokens.weight"
 
 StateDict = dict[str, Tensor]
 
@@ -28,35 +36,79 @@ def weight_files(folder: Path) -> list[Path]:
     raise ModelError(f"{folder / WEIGHTS} does not exist. Restore it from a copy.")
 
 
-def read_tensors(path: Path) -> Any:
+def read_tensors(path: Path, *, mmap: bool = False) -> Any:
     try:
-        return load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
+        if path.suffix == ".safetensors":
+            return load_file(path)
+        return torch.load(path, "cpu", weights_only=True, mmap=mmap and zipfile.is_zipfile(path))
     except pickle.UnpicklingError:
         raise ModelError(f"{path} is damaged, or holds objects other than tensors, which could run code.") from None
     except (OSError, SafetensorError, RuntimeError, EOFError, LookupError, ValueError) as error:
         raise ModelError(f"{path} is missing or damaged ({error}). Restore it from a copy.") from None
 
 
-def read_weights(folder: Path) -> StateDict:
+def read_weights(folder: Path, config: TransformerConfig) -> StateDict:
     """They may be mapped from the files: copy what must outlast a change to those."""
-    return own_names({name: t for file in weight_files(folder) for name, t in read_tensors(file).items()}, folder)
+    return own_names(_saved_tensors(folder), folder, config)
 
 
-def own_names(saved: Mapping[str, Tensor], origin: Path) -> StateDict:
-    """Checkpoints differ in their prefix, in which copies of the tied table they hold, and in having the zero bias."""
-    weights = {re.sub(r"^(module\.)?(model\.)?", "", name): tensor for name, tensor in saved.items()}
-    weights = {name: tensor for name, tensor in weights.items() if not name.endswith("coder.version")}  # from fairseq
-    for name in filter(weights.__contains__, _TIED):
-        if not weights.setdefault(TABLE, weights[name]).equal(weights.pop(name)):
-            raise ModelError(f"In {origin}, {name} differs from the embeddings. nmt supports only tied embeddings.")
-    if TABLE in weights:
-        weights.setdefault(BIAS, torch.zeros(1, len(weights[TABLE])))
-    return weights
+def _saved_tensors(folder: Path) -> StateDict:
+    return {name: tensor for file in weight_files(folder) for name, tensor in read_tensors(file, mmap=True).items()}
 
 
-def save_weights(weights: StateDict, folder: Path) -> None:
-    named = {name if name == BIAS else f"model.{name}": tensor.contiguous() for name, tensor in weights.items()}
-    save_file(named, folder / WEIGHTS, metadata={"format": "pt"})
+def has_own_output_matrix(folder: Path) -> bool:
+    """Names alone do not tell, since a .bin file lists a tied tensor under each of its names."""
+    saved = _without_prefix(_saved_tensors(folder))
+    tables = [saved[name] for name in (TABLE, _STOCK_TARGET_TABLE, SOURCE_TABLE) if name in saved]
+    return bool(tables) and OUTPUT_MATRIX in saved and not saved[OUTPUT_MATRIX].equal(tables[0])
+
+
+def own_names(saved: Mapping[str, Tensor], origin: Path, config: TransformerConfig | None = None) -> StateDict:
+    """A checkpoint as our model's state_dict. Without a `config`, it is taken for BART's or mBART's.
+
+    Checkpoints differ in their prefix, in which names of a tied table they hold (MADLAD has only the decoder's), and
+    in having the tensors that never change.
+    """
+    family = config.family if config else BART
+    state_dict = {
+        family.own_name(name): tensor
+        for name, tensor in _without_prefix(saved).items()
+        if not name.endswith(family.unused_weights)
+    }
+    tied = [_STOCK_TARGET_TABLE]
+    if not config or config.source_vocab_size is None:
+        tied.append(SOURCE_TABLE)
+    if not config or config.tied_output:
+        tied.append(OUTPUT_MATRIX)
+    for name in tied:
+        if name in state_dict:
+            copy = state_dict.pop(name)
+            if not state_dict.setdefault(TABLE, copy).equal(copy):
+                raise ModelError(f"In {origin}, {name} differs from the embeddings. nmt needs tied embeddings here.")
+    if TABLE in state_dict:
+        state_dict.setdefault(BIAS, torch.zeros(1, len(state_dict[TABLE])))
+    if config and family.sinusoids:
+        state_dict = dict.fromkeys(POSITION_TABLES, family.sinusoids(config.positions, config.d_model)) | state_dict
+    return state_dict
+
+
+def _without_prefix(saved: Mapping[str, Tensor]) -> StateDict:
+    return {re.sub(r"^(module\.)?(model\.)?", "", name): tensor for name, tensor in saved.items()}
+
+
+def save_weights(state_dict: StateDict, folder: Path) -> None:
+    """Under the names of the family in the folder's config.json, which is written first; without one, BART's."""
+    config_file = folder / "config.json"
+    family = FAMILIES[read_json(config_file)["model_type"]] if config_file.exists() else BART
+    stock = {}
+    for name, tensor in state_dict.items():
+        if (name == BIAS and not family.output_bias) or (name in POSITION_TABLES and not family.saves_sinusoids):
+            continue
+        if name == TABLE and SOURCE_TABLE in state_dict:
+            name = _STOCK_TARGET_TABLE
+        prefix = "" if name in (BIAS, OUTPUT_MATRIX) else family.weight_prefix
+        stock[prefix + family.stock_name(name)] = tensor.contiguous()
+    save_file(stock, folder / WEIGHTS, metadata={"format": "pt"})
     (folder / WEIGHTS).chmod(folder.stat().st_mode & 0o666)  # safetensors would let only its owner read it
 
 

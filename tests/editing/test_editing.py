@@ -1,9 +1,13 @@
+import shutil
+from dataclasses import replace
+
 import pytest
 import torch
 from safetensors.torch import load_file
 
 import nmt
 from nmt.checkpoint.checkpoints import Checkpoints
+from nmt.editing.saved import Saved
 from nmt.errors import ConfigError, ModelError
 from tests.foreign import FAMILIES, save_family
 from tests.helpers import lines_of, pair, settings, stock_pair, transformers_outputs, write_lines
@@ -106,3 +110,22 @@ def test_averaging_a_run_takes_the_mean_of_its_last_checkpoints(trained, tmp_pat
         nmt.average([run, trained], tmp_path / "other")
     with pytest.raises(ConfigError, match="would be lost"):
         nmt.average([run], tmp_path / "mean")
+
+
+def test_edits_carry_over_no_record_of_the_old_weights(trained, tmp_path):
+    source = shutil.copytree(trained / "model", tmp_path / "source")
+    for record in ("README.md", "training.json"):
+        (source / record).write_text('{"dev_bleu": 12.3}')
+    for edited in (nmt.adapt(source, tmp_path / "a", decoder_layers=[0]), nmt.average([source] * 2, tmp_path / "b")):
+        assert not [file for file in edited.iterdir() if b"dev_bleu" in file.read_bytes()]
+
+
+def test_a_mean_has_all_its_models_directions_and_no_base_model_that_is_only_ones(trained, tmp_path):
+    saved, folders = Saved.load(trained), [tmp_path / "en", tmp_path / "de"]
+    (forward,) = saved.info.directions
+    directions = [forward, replace(forward, source=forward.target, target=forward.source)]
+    for folder, direction, base in zip(folders, directions, ["some/model", None], strict=True):
+        folder.mkdir()
+        Saved(replace(saved.info, directions=[direction], base_model=base), saved.weights).save(folder)
+    mean = Saved.load(nmt.average(folders, tmp_path / "mean")).info
+    assert (mean.directions, mean.base_model) == (directions, None)

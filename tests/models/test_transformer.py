@@ -1,18 +1,18 @@
-import numpy as np
+import itertools
+
 import pytest
 import torch
 from torch.nn.functional import cross_entropy, kl_div
-from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoConfig, AutoModelForSeq2SeqLM
 
 from nmt.models import attention, loss
-from nmt.models.batch import Batch
 from nmt.models.config import TransformerConfig
 from nmt.models.dropout import dropout, random_bits
-from nmt.models.factory import create_model, load_weights, with_vocab_size
+from nmt.models.factory import create_model, load_weights
+from nmt.models.families import FAMILIES
 from nmt.models.stock_config import stock_config
 from nmt.models.transformer import DropoutConfig
-from nmt.ragged import Ragged
+from tests.family_models import batch_of, random_sides, stock_logits
 
 SIZES = {"vocab_size": 50, "d_model": 16, "heads": 4, "ffn_dim": 24, "encoder_layers": 2, "decoder_layers": 3}
 # One example; equal lengths, so no padding; and a mix that needs several length buckets and both attention kernels.
@@ -31,15 +31,6 @@ def twins(folder, **options):
     return create_model(config, state_dict=load_weights(folder, config)), theirs
 
 
-def random_sides(lengths):
-    draw = np.random.default_rng(0).integers
-    return [[draw(2, 50, pair[side]).tolist() for pair in lengths] for side in (0, 1, 1)]
-
-
-def batch_of(sides, device="cpu", twice=False):
-    return Batch.build(*map(Ragged.from_lists, sides), torch.device(device), twice)
-
-
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("lengths", LENGTHS)
 @pytest.mark.parametrize(
@@ -51,9 +42,8 @@ def test_logits_loss_and_gradients_equal_those_of_transformers(tmp_path, monkeyp
     monkeypatch.setattr(attention, "MAX_EAGER_QUERIES", 100)
     ours, theirs = twins(tmp_path, **options)
     sides = random_sides(LENGTHS[lengths])
-    source, target, labels = (pad_sequence([torch.tensor(ids) for ids in side], True, 1) for side in sides)
-    logits = theirs(input_ids=source, attention_mask=source != 1, decoder_input_ids=target).logits[labels != 1]
-    expected = cross_entropy(logits, labels[labels != 1], label_smoothing=0.1)
+    logits = stock_logits(theirs, sides)
+    expected = cross_entropy(logits, torch.tensor([*itertools.chain(*sides[2])]), label_smoothing=0.1)
     expected.backward()
 
     batch = batch_of(sides, device)
@@ -131,8 +121,9 @@ def gradients_and_saved_bytes(model, batch):
     return torch.autograd.grad(total, [*model.parameters()]), sum(storages.values())
 
 
-def test_activation_checkpointing_keeps_a_fraction_of_the_memory_and_the_same_gradients_under_dropout():
-    model = create_model(TransformerConfig(**SIZES), DropoutConfig(0.3, 0.2, 0.1))
+@pytest.mark.parametrize("architecture", FAMILIES)
+def test_activation_checkpointing_keeps_a_fraction_of_the_memory_and_the_same_gradients_under_dropout(architecture):
+    model = create_model(TransformerConfig(**SIZES, architecture=architecture), DropoutConfig(0.3, 0.2, 0.1))
     batch, results = batch_of(random_sides(LENGTHS["mixed"])), []
     for recompute in (False, True):
         torch.manual_seed(0)
@@ -161,22 +152,6 @@ def test_each_dropout_acts_in_training_alone(kind):
     )
     assert model(batch).total != model(batch).total
     assert model.eval()(batch) == model(batch)
-
-
-@pytest.mark.parametrize("architecture", ["bart", "mbart"])
-def test_the_parameter_count_is_known_before_allocating(tmp_path, architecture):
-    ours, theirs = twins(tmp_path, architecture=architecture)
-    assert ours.config.parameters == theirs.num_parameters()
-
-
-def test_a_grown_vocabulary_keeps_the_old_logits(tmp_path):
-    model, _ = twins(tmp_path)
-    batch = batch_of(random_sides(LENGTHS["one"]))
-    before = model.logits(model.hidden_states(batch))
-    model = create_model(
-        TransformerConfig(**SIZES | {"vocab_size": 52}), state_dict=with_vocab_size(model.state_dict(), 52)
-    )
-    torch.testing.assert_close(model.logits(model.hidden_states(batch))[:, :-2], before)
 
 
 def test_in_a_new_model_like_attends_to_like_and_the_source_is_passed_on():

@@ -90,6 +90,7 @@ def test_tables_as_people_save_them_give_the_clean_result(tmp_path, name, conten
         ("a.csv#2", "English,German\na,x\n", r"a\.csv#German"),
         ("a.tsv#2", "de\thsb\nEin Hund.\tPsyk.\n", "looks like a header"),
         ("a.tsv#2", "row\teng_Latn\tdeu_Latn\n1\ta\tx\n", "looks like a header"),
+        ("a.csv#1", "My corpus,\nen,de\na,x\n", "looks like a header: 'en', 'de'"),
         ("a.csv#1", "0,1\na,x\n", "looks like a header"),
         ("a.tsv#1", "0\ta\tx\n1\tb\ty\n", "holds numbers"),
         ("a.tsv#1", 'a\t"x\nb\n', "Line 2 .* has 1 fields"),
@@ -106,6 +107,7 @@ def test_what_is_broken_or_ambiguous_is_refused_with_its_cause(tmp_path, name, c
 
 def test_a_blank_value_in_a_single_column_keeps_its_row(tmp_path):
     assert field(tmp_path, "a.csv#text", 'text\na\n""\n\nb\n\n') == ["a", "", "", "b"]
+    assert field(tmp_path, "a.tsv#text", 'text\n"a\nb"\n""\n"Go."\n') == ["a\nb", "", '"Go."']
 
 
 def test_tsv_keeps_quotes_as_text_but_undoes_a_spreadsheets_doubling(tmp_path):

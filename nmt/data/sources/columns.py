@@ -1,6 +1,7 @@
 """Finds the column that a field means, in the first rows of a table. A header is never taken for an example."""
 
 import functools
+import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -51,11 +52,12 @@ def column_numbered(field: str, head: Sequence[Row], table: str) -> int:
     if column < 0:
         raise DataError(f"Fields count from 1: write {table}#1 for the first.")
     rows = [[cell.strip() for cell in row] for row in head if not is_blank_row(row)]
-    if len(rows) > 1 and _is_header(rows[0], rows[1:]):
-        names = [name for name in rows[0][column:] + rows[0] if name and not name.isdecimal()]
+    below_title = list(itertools.dropwhile(lambda row: not any(row[1:]), rows)) or rows
+    if len(below_title) > 1 and _is_header(first := below_title[0], below_title[1:]):
+        names = [name for name in first[column:] + first if name and not name.isdecimal()]
         way_out = f"Name the field, as in {table}#{names[0]}" if names else "Give its columns names, or delete it"
         raise DataError(
-            f"The first row of {table} looks like a header: {listed(rows[0])}. {way_out}. "
+            f"The first row of {table} looks like a header: {listed(first)}. {way_out}. "
             "If that row is an example, put a header above it."
         )
     numeric = _numeric_columns(rows)

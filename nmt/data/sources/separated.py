@@ -143,8 +143,9 @@ def _quoted_row(line: str, remaining: Iterator[str], width: int) -> tuple[list[s
     except _csv.Error:
         return None
     spanned = [line, *itertools.islice(for_tsv, reader.line_num - 1)]
-    # In a single column any line is a row, so there the quotes decide.
-    are_rows = all(_fits(part.split("\t"), width) for part in spanned) and (width > 1 or len(spanned) == 1)
+    are_rows = all(_fits(part.split("\t"), width) for part in spanned)
+    if width == 1 and (len(spanned) > 1 or line == '""'):  # in a single column any line is a row, so quotes decide
+        are_rows = False
     return (row, len(spanned)) if len(row) == width and not are_rows else None
 
 

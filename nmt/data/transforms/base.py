@@ -1,0 +1,49 @@
+"""What every transform takes and returns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nmt.ragged import Ints, Ragged
+from nmt.runtime.randomness import Keys
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Examples as subword ids, before special tokens are added. Each field has one entry for each example."""
+
+    source: Ragged
+    target: Ragged
+    corpus: Ints  # the index of the corpus that it was drawn from
+    keys: Keys  # its only source of randomness: a function of the seed, the corpus and the number of the visit
+    line_starts: Ragged  # in a document, the offsets within the source at which its lines begin
+
+    def __len__(self) -> int:
+        return len(self.corpus)
+
+    def take(self, rows: Ints) -> "Pairs":
+        source, target, line_starts = (side.take(rows) for side in (self.source, self.target, self.line_starts))
+        return Pairs(source, target, self.corpus[rows], self.keys[rows], line_starts)
+
+    def with_sources(self, rows: Ints, sources: Ragged) -> "Pairs":
+        """A new source has no known line starts."""
+        none = Ragged(np.empty(0, np.int64), np.zeros(len(rows), np.int64))
+        line_starts = _with_rows(self.line_starts, rows, none)
+        return replace(self, source=_with_rows(self.source, rows, sources), line_starts=line_starts)
+
+    def with_targets(self, rows: Ints, targets: Ragged) -> "Pairs":
+        return replace(self, target=_with_rows(self.target, rows, targets))
+
+
+# An example's result must depend on that example and its key alone, since processes see different neighbours.
+Transform = Callable[[Pairs], Pairs]
+
+
+def _with_rows(old: Ragged, rows: Ints, new: Ragged) -> Ragged:
+    """`rows` ascend."""
+    if len(rows) == len(old):
+        return new
+    order = np.arange(len(old))
+    order[rows] = len(old) + np.arange(len(rows))
+    return Ragged.concatenate([old, new]).take(order)

@@ -1,25 +1,40 @@
 """Logs and progress bars, all on standard error."""
 
 import logging
-import os
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import Any, TextIO, cast
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+from nmt.runtime.launch import is_first_process as is_first_process
 
 
-def is_first_process() -> bool:
-    return "LOCAL_RANK" not in os.environ or os.getenv("RANK", "0") == "0"
+class _ClosableStderr:
+    """A reader that has gone, as `tee` has after Ctrl-C or a terminal after a hang-up, must not stop a save."""
+
+    def write(self, text: str) -> None:
+        with suppress(OSError, ValueError):
+            sys.stderr.write(text)
+
+    def flush(self) -> None:
+        with suppress(OSError, ValueError):
+            sys.stderr.flush()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(sys.stderr, name)
+
+
+console = Console(file=cast(TextIO, _ClosableStderr()), markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def printable(text: str) -> str:
     """Spells out control characters, so that users' text cannot drive the terminal."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: f"\\x{ord(match[0]):02x}", text)
+    unsafe = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\udc80-\udcff]"  # the last are the bytes of a file name that is not UTF-8
+    return re.sub(unsafe, lambda match: f"\\x{ord(match[0]) & 0xFF:02x}", text)
 
 
 class _ConsoleHandler(logging.Handler):
@@ -55,6 +70,7 @@ def progress_bar(*, show: bool = True) -> Progress:
         console=console,
         transient=True,
         redirect_stdout=False,
+        redirect_stderr=False,
         refresh_per_second=2,
         disable=not (show and sys.stderr.isatty() and is_first_process()),
     )

@@ -8,7 +8,7 @@ import torch
 
 import nmt
 from benchmarks.common import NMT, options, report, run, seconds_of
-from nmt.config.loading import load_config
+from nmt.config.request import Request
 from nmt.data.sources.text import read_lines
 from nmt.models.factory import create_model, load_weights
 from nmt.planning.plan import make_plan
@@ -62,8 +62,10 @@ def timings(model, sources, targets, tokenizer_text, folder, device):
     yield "start, one update, save", run(*train, "train.steps=1").seconds, ""
     yield "resume, one update, save", run(*train, "train.steps=2").seconds, ""
     yield "plot", run(*NMT, "plot", folder / "run", "--output", folder / "plot.png").seconds, ""
-    plan = make_plan(load_config(config, {"data": {"dev": [corpus]}}), "finetune", torch.device(device), None)
-    transformer = create_model(plan.saved_config, weights=load_weights(plan.weights, plan.saved_config)).to(device)
+    request = Request.load(config, {"data": {"dev": [corpus], "accept": ["overlap"]}})
+    plan = make_plan(request, "finetune", torch.device(device))
+    sizes = plan.start.model.info.config
+    transformer = create_model(sizes, weights=load_weights(plan.start.model.folder, sizes)).to(device)
     yield "validation", "", seconds_of(lambda: Validator(plan, Cluster(device))(transformer, 4096))[0]
 
 

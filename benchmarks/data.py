@@ -14,14 +14,13 @@ import torch
 
 import nmt
 from benchmarks.common import NMT, options, report, run, seconds_of
-from nmt.config.loading import load_config
+from nmt.config.request import Request
+from nmt.data.loader import load_batches
 from nmt.data.sources.text import read_lines
 from nmt.models.factory import create_model
 from nmt.planning.plan import make_plan
 from nmt.runtime.distributed import Cluster
-from nmt.training.feed import updates
-from nmt.training.learner import Learner
-from nmt.training.schedule import Schedule
+from nmt.training.engine import Engine
 
 TINY = ["model.d_model=32", "model.heads=2", "model.ffn_dim=32", "train.steps=1", "device=cpu"]
 
@@ -73,13 +72,15 @@ def stream(name, corpora, tokens, scratch):
         "tokenizer": {"path": str(scratch / "tokenizer")},
         "data": {"train": corpora, "cache": str(scratch / "cache")},
     }
-    config = load_config(settings, overrides=[*TINY, f"train.batch_tokens={tokens}"])
-    plan = make_plan(config, "pretrain", torch.device("cpu"), None)
-    learner = Learner(create_model(plan.info.config), plan.config.train, Cluster("cpu"))
-    feed = updates(plan, Schedule(plan.config.train, 1), learner, Cluster("cpu"), tokens)
+    request = Request.load(settings, overrides=[*TINY, f"train.batch_tokens={tokens}"])
+    plan, cluster = make_plan(request, "pretrain", torch.device("cpu")), Cluster("cpu")
+    engine = Engine(create_model(plan.info.config), plan.recipe, plan.config.train, cluster)
+    sampler, builder = plan.sampler(plan.initial_state().cursor), plan.example_builder(plan.corpora.train, 1)
+    sizes = {"batch_tokens": tokens, "batch_examples": 0, "micro_batch_tokens": tokens}
+    feed = load_batches(sampler, builder, engine.collate, cluster, **sizes)
     next(feed)
     started = time.process_time()
-    made = sum(update.tokens for update in itertools.islice(feed, 2**23 // tokens))
+    made = sum(batch.local_tokens for batch in itertools.islice(feed, 2**23 // tokens))
     return {"case": f"{name}, {tokens:,} tokens an update", "tokens/s a core": made / (time.process_time() - started)}
 
 
@@ -89,6 +90,7 @@ def main():
     arguments = parser.parse_args()
     captions, novels = (str(arguments.corpora / name) for name in ("multi30k_mono/train.en.gz", "novels/train.en.gz"))
     torch.set_num_threads(1)
+    nmt.tune_process()
     with tempfile.TemporaryDirectory() as temporary:
         scratch = Path(temporary)
         tokenizer = nmt.build_tokenizer([captions, novels], scratch / "tokenizer")

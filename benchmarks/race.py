@@ -33,7 +33,12 @@ RATE, BATCH_TOKENS, INIT_STD = 4e-3, 2048, 0.05  # the best found for the loop; 
 
 def ours(files, folder, arguments):
     """Yields minutes, and the model at that time."""
-    saving = f"train.keep_every={arguments.steps // POINTS}", "train.log_every=1", f"device={arguments.device}"
+    saving = (
+        f"train.keep_every={arguments.steps // POINTS}",
+        "train.log_every=1",
+        "data.dev_size=0",
+        f"device={arguments.device}",
+    )
     pair = "--source", files[0], "--target", files[1]
     run(*NMT, "finetune", *pair, "--output", folder, f"train.steps={arguments.steps}", *saving)
     rows, checkpoints = [*map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())], Checkpoints(folder)
@@ -42,7 +47,7 @@ def ours(files, folder, arguments):
 
 
 def theirs(files, folder, arguments, like):
-    info = read_info(like / "model")  # `nmt.load` would change the allocator's settings
+    info = read_info(like / "model")
     steps, warmup = arguments.loop_steps, WARMUP_SHARE * arguments.loop_steps
     examples = stock.sequences(framed(info, *read_aligned(*files)))
     batches = []

@@ -7,38 +7,52 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from nmt.api import finetune as finetune
+    from nmt.api import inspect as inspect
     from nmt.api import load as load
+    from nmt.api import pretrain as pretrain
+    from nmt.checkpoint.info import info as info
     from nmt.config.schema import Config as Config
+    from nmt.data.transforms.custom import MASK as MASK
+    from nmt.data.transforms.custom import Example as Example
     from nmt.data.vocabulary import build_tokenizer as build_tokenizer
     from nmt.editing.adapt import adapt as adapt
     from nmt.editing.average import average as average
     from nmt.errors import NmtError as NmtError
+    from nmt.errors import UserCodeError as UserCodeError
     from nmt.evaluation.metrics import evaluate as evaluate
     from nmt.generation.model import Model as Model
     from nmt.interop.ctranslate2 import to_ctranslate2 as to_ctranslate2
     from nmt.interop.yanmtt.checkpoints import from_yanmtt as from_yanmtt
     from nmt.plots import plot_attention as plot_attention
     from nmt.plots import plot_curves as plot_curves
-    from nmt.training.inspection import inspect as inspect
-    from nmt.training.run import finetune as finetune
-    from nmt.training.run import pretrain as pretrain
+    from nmt.runtime.tuning import tune_process as tune_process
+    from nmt.training.callbacks.base import Callback as Callback
+    from nmt.training.callbacks.base import Run as Run
 
 _MODULES = {
+    "Callback": "training.callbacks.base",
     "Config": "config.schema",
+    "Example": "data.transforms.custom",
+    "MASK": "data.transforms.custom",
     "Model": "generation.model",
     "NmtError": "errors",
+    "Run": "training.callbacks.base",
+    "UserCodeError": "errors",
     "adapt": "editing.adapt",
     "average": "editing.average",
     "build_tokenizer": "data.vocabulary",
     "evaluate": "evaluation.metrics",
-    "finetune": "training.run",
+    "finetune": "api",
     "from_yanmtt": "interop.yanmtt.checkpoints",
-    "inspect": "training.inspection",
+    "info": "checkpoint.info",
+    "inspect": "api",
     "load": "api",
     "plot_attention": "plots",
     "plot_curves": "plots",
-    "pretrain": "training.run",
+    "pretrain": "api",
     "to_ctranslate2": "interop.ctranslate2",
+    "tune_process": "runtime.tuning",
 }
 __all__ = list(_MODULES)
 

@@ -1,26 +1,134 @@
-"""The public calls that assemble parts into a job."""
+"""The public calls that assemble parts into a job. Each imports what it needs, so that none waits for another's."""
 
+import atexit
+from collections.abc import Iterable, Mapping
+from numbers import Integral
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from nmt.config.loading import ConfigSource, Overrides
+from nmt.config.request import Request
 from nmt.config.schema import Device, Precision
-from nmt.generation.model import Model
-from nmt.models.factory import load_weights
-from nmt.models.folder import read_info
-from nmt.models.hub import find_model
-from nmt.models.inference import optimize_for_inference
-from nmt.runtime.devices import DTYPES, choose_precision, keep_freed_memory
-from nmt.runtime.distributed import Cluster
+from nmt.errors import ConfigError
+from nmt.runtime.terminal import showing_logs
+
+if TYPE_CHECKING:
+    from rich.text import Text
+
+    from nmt.data.transforms.custom import TextTransform
+    from nmt.generation.model import Model
+    from nmt.planning.recipe import Command
+    from nmt.training.callbacks.base import Callback
+    from nmt.training.run import Result
+    from nmt.training.validation import Metric
+
+MAX_EXAMPLES = 1000
 
 
-def load(name: str | Path, *, device: Device = "auto", precision: Precision = "fp32", shared: bool = False) -> Model:
+def pretrain(
+    config: ConfigSource | Request,
+    overrides: Overrides = (),
+    *,
+    callbacks: Iterable["Callback"] = (),
+    transforms: Iterable["TextTransform"] = (),
+    metrics: Mapping[str, "Metric"] | None = None,
+) -> "Result":
+    """Like `finetune`, with the defaults for denoising."""
+    return _train("pretrain", config, overrides, callbacks, transforms, metrics)
+
+
+def finetune(
+    config: ConfigSource | Request,
+    overrides: Overrides = (),
+    *,
+    callbacks: Iterable["Callback"] = (),
+    transforms: Iterable["TextTransform"] = (),
+    metrics: Mapping[str, "Metric"] | None = None,
+) -> "Result":
+    """Trains a model on pairs, or resumes the run in the config's `output`.
+
+    `config` is a YAML file, a mapping or a Config. `overrides` are `key=value` strings, or a mapping.
+    A transform is `fn(example, rng) -> example`. A metric is `fn(hypotheses, references) -> float`; higher is better.
+    """
+    return _train("finetune", config, overrides, callbacks, transforms, metrics)
+
+
+@showing_logs()
+def _train(
+    command: "Command",
+    config: ConfigSource | Request,
+    overrides: Overrides,
+    callbacks: Iterable["Callback"],
+    transforms: Iterable["TextTransform"],
+    metrics: Mapping[str, "Metric"] | None,
+) -> "Result":
+    request = _request(config, overrides)
+    from nmt.training.run import Extensions, train
+
+    return train(request, command, Extensions(_listed(callbacks, "callbacks"), _functions(transforms), metrics or {}))
+
+
+@showing_logs()
+def inspect(
+    config: ConfigSource | Request,
+    overrides: Overrides = (),
+    *,
+    examples: int = 3,
+    transforms: Iterable["TextTransform"] = (),
+) -> "Text":
+    """The run's choices, each corpus's figures, and its first examples as the model will see them. Print the result."""
+    if not (isinstance(examples, Integral) and 1 <= examples <= MAX_EXAMPLES):
+        raise ConfigError(f"The number of examples must be from 1 to {MAX_EXAMPLES:,}, got {examples!r}.")
+    request = _request(config, overrides)
+    from nmt.planning.budget import sustained_flops
+    from nmt.planning.inspection import inspection
+    from nmt.planning.plan import make_plan
+    from nmt.runtime.devices import choose_device
+    from nmt.runtime.seeding import restoring_torch_rng
+    from nmt.runtime.tuning import many_open_files
+
+    device = choose_device(request.config.device)
+    command: Command = "pretrain" if all(corpus.text for corpus in request.config.data.train) else "finetune"
+    with many_open_files(), restoring_torch_rng(device):
+        flops = sustained_flops(request.config.train, device)
+        return inspection(make_plan(request, command, device, None, flops, _functions(transforms)), device, examples)
+
+
+@showing_logs()
+def load(name: str | Path, *, device: Device = "auto", precision: Precision = "fp32", shared: bool = False) -> "Model":
     """Loads a run folder, a model folder or a hub name. In fp32, outputs are those of transformers' `generate`.
 
     With `shared`, the processes of a torchrun launch divide the work of each call, whose input the first one reads.
     """
+    from nmt.generation.model import Model
+    from nmt.models.factory import load_weights
+    from nmt.models.folder import read_info
+    from nmt.models.hub import find_model
+    from nmt.models.inference import optimize_for_inference
+    from nmt.runtime.devices import DTYPES, choose_precision
+    from nmt.runtime.distributed import Cluster
+
     cluster = Cluster(device, join=shared)
-    keep_freed_memory()
-    folder = find_model(name)
-    info = read_info(folder)
-    weights = load_weights(folder, info.config, DTYPES[choose_precision(precision, cluster.device)])
-    weights = {name: tensor.to(cluster.device) for name, tensor in weights.items()}
-    return Model(optimize_for_inference(info.config, weights), info, cluster)
+    if cluster.distributed:
+        atexit.register(cluster.close)
+    dtype = DTYPES[choose_precision(precision, cluster.device)]
+    info = read_info(folder := find_model(name))
+    state_dict = {key: tensor.to(cluster.device) for key, tensor in load_weights(folder, info.config, dtype).items()}
+    return Model(optimize_for_inference(info.config, state_dict), info, cluster)
+
+
+def _request(config: ConfigSource | Request, overrides: Overrides) -> Request:
+    return config if isinstance(config, Request) else Request.load(config, overrides=overrides)
+
+
+def _listed(items: Any, name: str) -> list[Any]:
+    if not isinstance(items, Iterable | None):
+        raise ConfigError(f"Give the {name} as a list: {name}=[...].")
+    return list(items or ())
+
+
+def _functions(transforms: Iterable["TextTransform"]) -> list["TextTransform"]:
+    listed = _listed(transforms, "transforms")
+    if wrong := [transform for transform in listed if not callable(transform)]:
+        raise ConfigError(f"The transform {wrong[0]!r} must be a function of an example and a random generator.")
+    return listed

@@ -1,8 +1,11 @@
 """The errors that a user can fix. The command line prints them without a traceback."""
 
 import difflib
+import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import is_dataclass
+from functools import partial
 from pathlib import Path
 
 
@@ -26,12 +29,35 @@ class RunError(NmtError):
     """A run cannot start or go on: its folder, its machine or its arithmetic is at fault."""
 
 
-class Interrupted(NmtError):
-    """A signal stopped the run, which saved first."""
+class UserCodeError(NmtError):
+    """A user's transform, metric or callback failed. Its own exception is the cause."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped the run, which saved first. It is no NmtError, so that a sweep cannot swallow it."""
 
     def __init__(self, signal: int, step: int) -> None:
         super().__init__(f"Stopped on request and saved at step {step:,}. The same command resumes.")
         self.signal = signal
+
+
+@contextmanager
+def user_code(what: str) -> Iterator[None]:
+    """Goes around a call of the user's code. `what` is as in "transform drop_words"."""
+    try:
+        yield
+    except Exception as error:
+        raise UserCodeError(f"Your {what} failed with {type(error).__name__}: {error}") from error
+
+
+def name_of(function: object) -> str:
+    """Of a user's function or object, with the arguments of a `partial` or the fields of a dataclass."""
+    if isinstance(function, partial):
+        arguments = [*map(repr, function.args), *(f"{key}={value!r}" for key, value in function.keywords.items())]
+        name = f"{name_of(function.func)}({', '.join(arguments)})"
+    else:
+        name = repr(function) if is_dataclass(function) else getattr(function, "__name__", type(function).__name__)
+    return re.sub(r" at 0x\w+", "", name)  # an address differs from one run to the next
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

@@ -2,6 +2,8 @@
 
 import itertools
 import json
+import math
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -44,7 +46,7 @@ def _figure(output: str | Path, width: float, height: float) -> Iterator["Figure
 def plot_curves(
     runs: Sequence[str | Path], output: str | Path, *, x: str = "step", metrics: Sequence[str] = ()
 ) -> None:
-    """One panel for each metric, by default the losses and the dev scores, and one line for each run."""
+    """One panel for each metric, by default the losses and the dev scores, and a line for each run and direction."""
     require_choice("axis", x, AXES)
     logs, (key, unit, label) = [_rows(Path(run).expanduser()) for run in runs], AXES[x]
     known = list(dict.fromkeys(name for rows in logs for row in rows for name in row))
@@ -53,16 +55,26 @@ def plot_curves(
             raise ConfigError(f"No run has logged {name}.{suggestion(name, known)} They have {', '.join(known)}.")
     metrics = metrics or [name for name in known if name == "loss" or (name.startswith("dev_") and "/" not in name)]
     columns = min(len(metrics), 2)
-    with _figure(output, 5.5 * columns, 3.6 * -(-len(metrics) // columns)) as figure:
-        for index, name in enumerate(metrics, 1):
-            panel = figure.add_subplot(-(-len(metrics) // columns), columns, index, xlabel=label, title=name)
+    panel_rows = math.ceil(len(metrics) / columns)
+    with _figure(output, 5.5 * columns, 3.6 * panel_rows) as figure:
+        for index, metric in enumerate(metrics, 1):
+            panel = figure.add_subplot(panel_rows, columns, index, xlabel=label, title=metric)
             panel.grid(alpha=0.25)
-            for rows in logs:
-                points = [row for row in rows if name in row and key in row]
-                panel.plot(
-                    [row[key] / unit for row in points], [row[name] for row in points], marker="o" * (len(points) < 40)
-                )
-        figure.axes[0].legend(figure.axes[0].lines, [Path(run).resolve().name for run in runs], frameon=False)
+            labels = []
+            for run, rows in zip(runs, logs, strict=True):
+                for name, part in _curves(metric, rows).items():
+                    points = [row for row in rows if name in row and key in row]
+                    places, values = [row[key] / unit for row in points], [row[name] for row in points]
+                    panel.plot(places, values, marker="o" if len(points) < 40 else "")
+                    labels.append(f"{Path(run).resolve().name} {part}".strip())
+            panel.legend(panel.lines, labels, frameon=False)
+
+
+def _curves(metric: str, rows: list[dict[str, Any]]) -> dict[str, str]:
+    """The keys to draw, with their labels. A mean over several directions or dev sets would hide one that fails."""
+    parts = dict.fromkeys(name.partition("/")[2] for row in rows for name in row if name.startswith(f"{metric}/"))
+    directions = [part for part in parts if re.fullmatch(r"\w[\w-]*-\w+|denoise|summarize|paraphrase", part)]
+    return {f"{metric}/{part}": part for part in directions or parts} or {metric: ""}
 
 
 def _rows(run: Path) -> list[dict[str, Any]]:
@@ -76,7 +88,9 @@ def _rows(run: Path) -> list[dict[str, Any]]:
         rows = [dict(json.loads(line)) for line in lines]
     except (ValueError, TypeError) as error:
         raise ConfigError(f"{path} is damaged: {error}.") from None
-    for before, row in itertools.pairwise(rows):  # a dev row is placed by the training row before it
+    for before, row in itertools.pairwise(
+        [{"tokens": 0, "seconds": 0}, *rows]
+    ):  # a dev row is placed by the training row before it
         row.update({key: before[key] for key in ("tokens", "seconds") if key in before and key not in row})
     return rows
 

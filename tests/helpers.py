@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -13,6 +14,7 @@ import torch
 from safetensors.torch import load_file
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
+import nmt
 from nmt.checkpoint.checkpoints import Checkpoints
 from nmt.config.loading import load_config, to_yaml
 from nmt.models.folder import SEARCH_KEYS
@@ -66,7 +68,7 @@ def settings(output, *overrides, train=None, dev=(), **sections):
         "device": "cpu",
         "tokenizer": {"vocab_size": 600},
         "model": TINY | {"dropout": 0.1},
-        "data": {"train": train or [pair("train")], "dev": list(dev)},
+        "data": {"train": train or [pair("train")], "dev": list(dev), "dev_size": 0},
         "train": {"steps": 3, "batch_tokens": 256, "log_every": 1, "precision": "fp32"},
     }
     return load_config(base | sections, overrides=overrides)
@@ -149,3 +151,20 @@ def stock_outputs(tokenizer, model, lines, **options):
 def transformers_outputs(folder, lines, **options):
     """What a user without nmt gets."""
     return stock_outputs(*stock_pair(folder), lines, **options)
+
+
+def snapshot(folder):
+    """Every file's content and time of last change. The lock is opened by each command, and holds nothing."""
+    files = (path for path in Path(folder).rglob("*") if path.is_file() and path.name != ".lock")
+    return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in files}
+
+
+class SignalAt(nmt.Callback):
+    """Sends this process a signal after update `step`, so that the run stops after the next."""
+
+    def __init__(self, step, number=signal.SIGTERM):
+        self.step, self.number = step, number
+
+    def on_update(self, run):
+        if run.step == self.step:
+            os.kill(os.getpid(), self.number)

@@ -6,20 +6,14 @@ import torch
 
 import nmt
 from nmt.errors import ConfigError
-from nmt.runtime.devices import (
-    DTYPES,
-    choose_device,
-    choose_precision,
-    keep_freed_memory,
-    memory_in_use,
-    release_freed_memory,
-)
+from nmt.runtime.devices import DTYPES, choose_device, choose_precision
+from nmt.runtime.tuning import memory_in_use, release_freed_memory
 from tests.helpers import settings
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="a setting of glibc")
 def test_freed_memory_is_kept_until_the_process_grows_too_large():
-    keep_freed_memory()
+    nmt.tune_process()
     torch.ones(2**26)
     release_freed_memory(above=math.inf)
     kept = memory_in_use()

@@ -14,7 +14,8 @@ import torch
 import transformers
 from torch.nn.utils.rnn import pad_sequence
 
-from nmt.runtime.devices import DTYPES, keep_freed_memory
+from nmt.runtime.devices import DTYPES
+from nmt.runtime.tuning import reserved_heap, tune_process
 
 PAD, IGNORED = 1, -100
 
@@ -127,7 +128,9 @@ def main(folder, kind):
         rows = trainer(create_model(job, "sdpa"), examples, job, folder)
     else:
         if "allocator" in kind:
-            keep_freed_memory(2**33)
+            tune_process()
+            heap = reserved_heap(2**33)
+            heap.__enter__()  # for the rest of this process
         batches = [padded(batch) for batch in sorted_batches(examples, job["batch_tokens"])[: job["steps"]]]
         model = create_model(job, kind.rpartition("-")[2])
         updates = loop(model, batches, job | {"compiled": kind.startswith("compiled")})

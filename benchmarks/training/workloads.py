@@ -9,7 +9,7 @@ import torch
 import nmt
 from benchmarks.training.stock import sequences
 from nmt.config.loading import load_config, to_yaml
-from nmt.data.sampler import Sampler
+from nmt.config.request import Request
 from nmt.models.stock_config import stock_config
 from nmt.planning.plan import make_plan
 from nmt.tokenizer.pieces import PieceTable
@@ -58,15 +58,15 @@ def prepare(workload, corpora, device, folder):
         "device": device,
         "tokenizer": {"path": str(_tokenizer(files.values(), workload.vocab_size, folder))},
         "model": {"preset": workload.preset, "dropout": DROPOUT},
-        "data": {"train": [workload.corpus | files], "cache": str(folder / "cache")},
+        "data": {"train": [workload.corpus | files], "cache": str(folder / "cache"), "dev_size": 0},
         "train": train,
     }
     (folder / "config.yaml").write_text(to_yaml(load_config(settings)))
 
-    plan = make_plan(load_config(settings), "finetune", torch.device(device), None)
-    sampler = Sampler([plan.train[0].spans], 1, plan.state.cursor)
-    draw = sampler.draw(max(_EXAMPLE_TOKENS, train["steps"] * train["batch_tokens"]), 4 * len(plan.train[0]))
-    examples = plan.example_maker(plan.train, 1)(draw)
+    plan = make_plan(Request.load(settings), "finetune", torch.device(device), None)
+    sampler = plan.sampler(plan.initial_state().cursor)
+    draw = sampler.draw(max(_EXAMPLE_TOKENS, train["steps"] * train["batch_tokens"]), 4 * len(plan.corpora.train[0]))
+    examples = plan.example_builder(plan.corpora.train, 1)(draw)
     for name, side in zip(("source", "target"), zip(*sequences(examples), strict=True), strict=True):
         (folder / f"{name}.txt").write_text("".join(" ".join(map(str, ids)) + "\n" for ids in side))
 

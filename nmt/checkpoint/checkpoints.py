@@ -2,75 +2,56 @@
 
 import logging
 import re
-import shutil
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from safetensors import SafetensorError
 
+from nmt.checkpoint import schema
+from nmt.checkpoint.schema import CHECKPOINT_FORMAT, RunRecord
 from nmt.checkpoint.state import State
-from nmt.config.loading import load_config, to_record
 from nmt.config.schema import Config
-from nmt.data.sampler import Cursor
 from nmt.errors import ModelError, RunError
-from nmt.models.folder import GENERATION
-from nmt.models.hub import CONFIG
-from nmt.runtime.files import (
-    PARTIAL,
-    file_hash,
-    read_json,
-    remove,
-    staged,
-    write_json,
-    write_text,
-)
-from nmt.runtime.formats import Format
+from nmt.runtime.files import PARTIAL, file_hash, read_json, remove, staged
 
 log = logging.getLogger(__name__)
 
-CHECKPOINT_FORMAT = Format()
 OPTIMIZER, RECORD = "optimizer.pt", "checkpoint.json"
-_IF_UNRECORDED = {"train": {"r_drop": 0}}  # how a run trained whose record lacks the setting
-
-
-@dataclass(frozen=True)
-class Identity:
-    """What a run was started on. Files are known by their content, so they may move."""
-
-    weights: str | None  # the hash of model.init's weights
-    languages: list[str]  # those that the tokenizer had before the run added any
-    train: list[list[str]]  # for each corpus: its two hashes, and its direction
-    dev: list[list[str]]
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     folder: Path
-    config: Config
-    identity: Identity
+    run: RunRecord
     state: State
 
     @classmethod
     def read(cls, folder: Path) -> "Checkpoint":
-        record = CHECKPOINT_FORMAT.read(folder / RECORD)
-        state = State(**record["state"] | {"cursor": Cursor(**record["state"]["cursor"])})
-        return cls(folder, load_config(_IF_UNRECORDED, record["config"]), Identity(**record["identity"]), state)
+        return cls(folder, *schema.read(folder / RECORD))
+
+    @property
+    def config(self) -> Config:
+        return self.run.config
 
 
-def _hashes(files: list[Path]) -> dict[str, str]:
+def hashes_of(files: list[Path]) -> dict[str, str]:
     with ThreadPoolExecutor() as threads:
         return dict(zip((file.name for file in files), threads.map(file_hash, files), strict=True))
 
 
+def recorded_hashes(folder: Path) -> dict[str, str]:
+    return read_json(folder / RECORD)["sha256"]
+
+
 def damage_in(folder: Path, ignored: Container[str] = ()) -> str | None:
+    """The name of a file that is missing or altered, if there is one."""
     try:
-        recorded = {name: h for name, h in read_json(folder / RECORD)["sha256"].items() if name not in ignored}
+        recorded = {name: digest for name, digest in recorded_hashes(folder).items() if name not in ignored}
     except (ModelError, KeyError):
         return RECORD
-    found = _hashes([folder / name for name in recorded if (folder / name).is_file()])
+    found = hashes_of([folder / name for name in recorded if (folder / name).is_file()])
     return next((name for name in recorded if found.get(name) != recorded[name]), None)
 
 
@@ -78,8 +59,7 @@ class Checkpoints:
     """The checkpoints of one run folder."""
 
     def __init__(self, run: Path) -> None:
-        self.folder, self._model = run / "checkpoints", run / "model"
-        self._written = self._published = -1  # the last steps for which this process did so
+        self.folder = run / "checkpoints"
 
     def path(self, step: int) -> Path:
         return self.folder / f"step-{step:08}"
@@ -106,20 +86,18 @@ class Checkpoints:
             remove(later.with_suffix(".damaged"))
             later.rename(later.with_suffix(".damaged"))
 
-    def save(self, config: Config, identity: Identity, state: State, write_tensors: Callable[[Path], None]) -> None:
+    def save(self, run: RunRecord, state: State, write_tensors: Callable[[Path], None]) -> None:
         """A step that is saved already has the same tensors, so only its record is replaced."""
-        folder = self.path(state.step)
-        record: dict[str, Any] = {"config": to_record(config), "identity": asdict(identity), "state": asdict(state)}
+        folder, record = self.path(state.step), schema.encode(run, state)
         try:
             if folder.exists():
-                CHECKPOINT_FORMAT.write(folder / RECORD, CHECKPOINT_FORMAT.read(folder / RECORD) | record)
+                CHECKPOINT_FORMAT.write(folder / RECORD, record | {"sha256": recorded_hashes(folder)})
                 return
             self.folder.mkdir(exist_ok=True)
             with staged(folder) as aside:
                 aside.mkdir()
                 write_tensors(aside)
-                CHECKPOINT_FORMAT.write(aside / RECORD, record | {"sha256": _hashes(sorted(aside.iterdir()))})
-            self._written = state.step
+                CHECKPOINT_FORMAT.write(aside / RECORD, record | {"sha256": hashes_of(sorted(aside.iterdir()))})
         except (OSError, RuntimeError, SafetensorError) as error:  # torch reports a failed write as a RuntimeError
             raise RunError(
                 f"Cannot save {folder}: {error.__context__ or error}. {self.last_good()} "
@@ -130,22 +108,19 @@ class Checkpoints:
         steps = self.steps()
         return f"The last good checkpoint is {self.path(steps[-1])}." if steps else "No checkpoint was saved yet."
 
-    def publish(self, step: int, card: str, generation: dict[str, Any]) -> None:
-        """Makes `model/` that of a checkpoint. Each file is replaced whole; the one that marks a model comes last."""
-        fresh = step != self._published
-        if fresh and step != self._written and damage_in(self.path(step), [OPTIMIZER]):
-            return
-        self._published = step
-        self._model.mkdir(exist_ok=True)
-        write_text(self._model / "README.md", card)
-        write_json(self._model / GENERATION, generation)  # it may have changed since the checkpoint
-        files = [path for path in self.path(step).glob("[!.]*") if path.name not in (OPTIMIZER, RECORD, GENERATION)]
-        for path in sorted(files * fresh, key=lambda path: path.name == CONFIG):
-            with staged(self._model / path.name) as aside:
-                shutil.copyfile(path, aside)
-
-    def prune(self, keep: int, spared: list[int | None]) -> None:
-        for step in self.steps()[:-keep]:
-            if step not in spared:
+    def prune(self, keep: int, spared: Iterable[int | None]) -> None:
+        for step in set(self.steps()[:-keep]).difference(spared):
+            if _is_only_ours(self.path(step)):
                 # Renamed first, so that a kill cannot leave half a checkpoint under a whole one's name.
                 remove(self.path(step).rename(self.folder / f".{step}{PARTIAL}"))
+
+
+def _is_only_ours(folder: Path) -> bool:
+    """A checkpoint that the user has moved and linked back, or put files in, is the user's to delete."""
+    if folder.is_symlink():
+        return False
+    try:
+        ours = {RECORD, *recorded_hashes(folder)}
+    except (ModelError, KeyError):
+        return False
+    return all(path.name in ours or path.name.endswith(PARTIAL) for path in folder.iterdir())

@@ -11,6 +11,7 @@ from nmt.checkpoint.checkpoints import Checkpoints
 from nmt.errors import NmtError, RunError
 from nmt.runtime.files import remove_partial
 from nmt.runtime.formats import Format
+from nmt.runtime.terminal import printable
 
 RUN_FORMAT = Format()
 MARKER, LOCK, FAILURE = "run.json", ".lock", "failure.txt"
@@ -18,9 +19,9 @@ MARKER, LOCK, FAILURE = "run.json", ".lock", "failure.txt"
 
 @contextmanager
 def claimed(run: Path) -> Iterator[None]:
-    """Locks the folder, clears what a killed process left half-written, and copies the log into it."""
+    """Locks the folder, and clears what a killed process left half-written."""
     is_new = not (run / MARKER).exists()
-    if run.is_file() or (is_new and any(path.name[0] != "." for path in run.glob("*"))):
+    if run.is_file() or (is_new and any(not path.name.startswith(".") for path in run.glob("*"))):
         raise RunError(f"{run} holds files that are not a run's, and they could be overwritten. Choose a new --output.")
     lock = FileLock(run / LOCK, timeout=0)
     try:
@@ -42,22 +43,40 @@ def claimed(run: Path) -> Iterator[None]:
         for folder in (run, run / "model", run / "checkpoints"):
             remove_partial(folder)
         (run / FAILURE).unlink(missing_ok=True)
-        with _logging_to(run / "train.log"):
-            yield
+        yield
     finally:
         lock.release()
 
 
-@contextmanager
-def _logging_to(path: Path) -> Iterator[None]:
-    handler = logging.FileHandler(path, encoding="utf-8")
-    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-    logging.getLogger("nmt").addHandler(handler)
-    try:
-        yield
-    finally:
-        logging.getLogger("nmt").removeHandler(handler)
-        handler.close()
+class RunLog(logging.Handler):
+    """train.log. Lines wait until `open`, so that a command that is refused or has nothing to do leaves no trace."""
+
+    def __init__(self, run: Path) -> None:
+        super().__init__()
+        self._path, self._is_open, self._waiting = run / "train.log", False, list[str]()
+        self.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+
+    def open(self) -> None:
+        self._is_open = True
+        self.flush()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._waiting.append(printable(self.format(record)) + "\n")
+        self.flush()
+
+    def flush(self) -> None:
+        if self._is_open and self._waiting:
+            with suppress(OSError), self._path.open("a", encoding="utf-8") as file:  # a full disk is reported by a save
+                file.writelines(self._waiting)
+            self._waiting.clear()
+
+    def __enter__(self) -> "RunLog":
+        logging.getLogger("nmt").addHandler(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        logging.getLogger("nmt").removeHandler(self)
+        self.close()
 
 
 @contextmanager

@@ -9,6 +9,29 @@ from typing import Any
 from nmt.data.sampler import Cursor
 
 
+@dataclass(frozen=True)
+class Identity:
+    """What a run was started on. Files are known by their content, so they may move."""
+
+    init_hash: str | None  # of model.init's weights
+    languages: list[str]  # those that the tokenizer had before the run added any
+    train: list[list[str]]  # for each corpus: its two hashes, and its direction
+    dev: list[list[str]]  # likewise; a held-out dev set follows from `train`
+
+
+@dataclass(frozen=True)
+class Change:
+    """A setting that a resumed run changed, for the updates after `step`."""
+
+    step: int
+    setting: str
+    before: Any
+    after: Any
+
+    def __str__(self) -> str:
+        return f"{self.setting} changes from {self.before} to {self.after}"
+
+
 @dataclass
 class State:
     cursor: Cursor
@@ -18,29 +41,37 @@ class State:
     seconds: float = 0.0  # on the first process's clock
 
     warmup_steps: int | None = None  # under a budget in minutes, unknown until the warm-up ends
-    plateaus: int = 0
-    loss_scale: dict[str, Any] = field(default_factory=dict)
+    plateaus: int = 0  # times that the plateau schedule has halved the learning rate
+    loss_scale: dict[str, Any] = field(default_factory=dict)  # the GradScaler's state, in fp16
     skipped: int = 0  # non-finite updates in a row
 
     validated_step: int = 0
     validated_progress: float = 0.0
+    validation_seconds: float = 0.0  # how long the last validation took
     next_validation_seconds: float = 0.0  # under a budget in minutes, the earliest time for an automatic one
+    start_scores: dict[str, float] = field(default_factory=dict)  # of model.init's weights
     best_step: int | None = None
-    best_figure: list[float] = field(default_factory=list)  # emptied when the measure changes
+    best_metric: list[float] = field(default_factory=list)  # with a tie-breaker; emptied when the measure changes
     best_scores: dict[str, float] = field(default_factory=dict)
+    num_bad_validations: int = 0  # since the best
     kept: list[int] = field(default_factory=list)  # steps whose checkpoints stay, whatever the settings become
-    stale: int = 0  # validations since the best
 
     unlogged_loss: float = 0.0
     unlogged_tokens: int = 0
     metrics_bytes: int = 0  # the length of metrics.jsonl
 
-    def record_validation(self, figure: list[float], scores: dict[str, float], progress: float) -> bool:
+    @property
+    def published_step(self) -> int:
+        """That of the run's model: the best, or without a dev set the latest."""
+        return self.step if self.best_step is None else self.best_step
+
+    def record_validation(self, metric: list[float], scores: dict[str, float], progress: float) -> bool:
         """Returns whether these scores are the best so far."""
         self.validated_step, self.validated_progress = self.step, progress
-        if not self.best_figure or figure > self.best_figure:
-            self.best_step, self.best_figure, self.best_scores, self.stale = self.step, figure, scores, 0
+        if not self.best_metric or metric > self.best_metric:
+            self.best_step, self.best_metric, self.best_scores, self.num_bad_validations = self.step, metric, scores, 0
             return True
-        self.stale += 1
-        self.plateaus += self.stale % 2 == 0
+        self.num_bad_validations += 1
+        if self.num_bad_validations % 2 == 0:
+            self.plateaus += 1
         return False

@@ -1,6 +1,5 @@
 """The command line: it parses, calls the Python API and prints."""
 
-import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -8,9 +7,11 @@ from contextlib import contextmanager
 
 import typer
 
-from nmt.cli import generation, models, scoring, training
-from nmt.errors import Interrupted, NmtError
+from nmt.cli import generation, info, models, scoring, training
+from nmt.errors import NmtError
+from nmt.runtime.launch import local_rank
 from nmt.runtime.terminal import console, printable, showing_logs
+from nmt.runtime.tuning import tune_process
 
 app = typer.Typer(
     help="Pretrain BART and mBART by denoising; fine-tune them to translate, summarize and paraphrase.",
@@ -23,7 +24,7 @@ app = typer.Typer(
 COMMANDS: list[Callable[..., None]] = [
     *(training.tokenizer, training.pretrain, training.finetune, training.inspect),
     *(generation.generate, generation.score, scoring.evaluate, scoring.plot),
-    *(models.adapt, models.average, models.convert),
+    *(info.info, models.adapt, models.average, models.convert),
 ]
 for command in COMMANDS:
     app.command()(command)
@@ -31,6 +32,7 @@ for command in COMMANDS:
 
 @showing_logs()
 def main(arguments: Sequence[str] | None = None) -> None:
+    tune_process()
     with reporting_errors():
         app(arguments, prog_name="nmt")
 
@@ -41,12 +43,8 @@ def reporting_errors() -> Iterator[None]:
         yield
     except typer.BadParameter as error:
         sys.exit(f"Error: {printable(error.format_message())}")
-    except Interrupted as stop:
-        if os.getenv("LOCAL_RANK", "0") == "0":
-            console.print(str(stop))
-        sys.exit(128 + stop.signal)
     except (NmtError, OSError) as error:
-        if os.getenv("LOCAL_RANK", "0") != "0":
+        if local_rank():
             time.sleep(5)  # if the first process has this error too, torchrun ends us before we repeat it
         console.print(f"Error: {printable(str(error))}", style="red")
         sys.exit(1)

@@ -10,6 +10,7 @@ from typer import Argument, Option
 import nmt
 from nmt.cli import options
 from nmt.cli.output import counted, print_text
+from nmt.config.tasks import TASKS
 from nmt.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -71,7 +72,7 @@ def evaluate(
         )
         texts["outputs"] = [best[0].text for best in counted(results, "", total=len(rows))]
         direction = loaded.direction(*languages)
-        language, sources = language or direction.target, sources if direction.task == "paraphrase" else None
+        language, sources = language or direction.target, sources if TASKS[direction.task].rewards_copying else None
         if not loaded.cluster.is_main:
             return
     scores = nmt.evaluate(

@@ -1,7 +1,8 @@
 """The commands that read training text."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from rich.console import Console
@@ -12,10 +13,12 @@ from nmt.cli.options import From, NewFolder, To
 from nmt.cli.output import print_text
 from nmt.config.schema import TokenizerConfig
 from nmt.config.tasks import TaskName
-from nmt.errors import ConfigError
+from nmt.errors import ConfigError, Interrupted
+from nmt.runtime.launch import local_rank
+from nmt.runtime.terminal import console
 
 if TYPE_CHECKING:
-    from nmt.config.schema import Config
+    from nmt.config.request import Request
 
 Settings = Annotated[
     list[str] | None,
@@ -61,8 +64,9 @@ def pretrain(
     Example: nmt pretrain --text mono.en --text mono.de --output runs/pretrained train.minutes=30
     """
     train, dev = ([{"text": file} for file in files or []] for files in (text, dev_text))
-    config = _config(settings, init, output, train, dev, {"language": language, "documents": documents})
-    nmt.pretrain(config)
+    request = _request(settings, init, output, train, dev, {"language": language, "documents": documents})
+    with _exiting_on_signal():
+        nmt.pretrain(request)
 
 
 def finetune(
@@ -84,13 +88,14 @@ def finetune(
     """
     train, dev = _pairs("--", source or [], target or []), _pairs("--dev-", dev_source or [], dev_target or [])
     shared = {"source_language": source_language, "target_language": target_language, "task": task}
-    config = _config(settings, init, output, train, dev, shared | {"both_directions": both_directions})
-    nmt.finetune(config)
+    request = _request(settings, init, output, train, dev, shared | {"both_directions": both_directions})
+    with _exiting_on_signal():
+        nmt.finetune(request)
 
 
 def inspect(
     settings: Settings = None,
-    examples: Annotated[int, Option(min=1, max=1000, metavar="N", help="Examples to show per corpus.")] = 3,
+    examples: Annotated[int, Option(metavar="N", help="Examples to show per corpus.")] = 3,
     text: Annotated[list[str] | None, Option(metavar="FILE", help="As for pretrain, in place of CONFIG.")] = None,
     source: Annotated[list[str] | None, Option(metavar="FILE", help="As for finetune, in place of CONFIG.")] = None,
     target: Annotated[list[str] | None, Option(metavar="FILE", help="As for finetune.")] = None,
@@ -108,12 +113,23 @@ def inspect(
     texts = [_given({"text": file, "language": language, "documents": documents}) for file in text or []]
     described = _given({"source_language": source_language, "target_language": target_language, "task": task})
     train = [*texts, *(pair | described for pair in _pairs("--", source or [], target or []))]
-    config = _config(settings, init, None, train, [], {})
-    shown = nmt.inspect(config, examples=examples)
+    request = _request(settings, init, None, train, [], {})
+    shown = nmt.inspect(request, examples=examples)
     if sys.stdout.isatty():
         Console(soft_wrap=True).print(shown)
     else:
         print_text(shown.plain)
+
+
+@contextmanager
+def _exiting_on_signal() -> Iterator[None]:
+    """typer would take every signal for a plain Ctrl-C."""
+    try:
+        yield
+    except Interrupted as stop:
+        if not local_rank():
+            console.print(str(stop))
+        sys.exit(128 + stop.signal)
 
 
 def _pairs(prefix: str, sources: list[str], targets: list[str]) -> list[dict[str, str]]:
@@ -124,16 +140,16 @@ def _pairs(prefix: str, sources: list[str], targets: list[str]) -> list[dict[str
     return [{"source": source, "target": target} for source, target in zip(sources, targets, strict=True)]
 
 
-def _config(
+def _request(
     settings: list[str] | None,
     init: str | None,
     output: str | None,
     train: list[dict[str, str]],
     dev: list[dict[str, str]],
     shared: Mapping[str, object],
-) -> "Config":
+) -> "Request":
     """Options override the config file, and `key=value` overrides both. Reading it all needs no torch."""
-    from nmt.config.loading import load_config
+    from nmt.config.request import Request
 
     file, overrides = None, settings or []
     if overrides and "=" not in overrides[0]:
@@ -143,7 +159,7 @@ def _config(
         raise ConfigError(f"An option sets {next(iter(described))}, but no option names a file for it to describe.")
     data = {"train": [corpus | described for corpus in train], "dev": [corpus | described for corpus in dev]}
     options = {"output": output, "model": _given({"init": init}), "data": _given(data)}
-    return load_config(file, _given(options), overrides=overrides)
+    return Request.load(file, _given(options), overrides=overrides)
 
 
 def _given(options: Mapping[str, Any]) -> dict[str, Any]:

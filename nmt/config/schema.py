@@ -31,7 +31,7 @@ class TokenizerConfig:
 @dataclass(frozen=True, kw_only=True)
 class ModelConfig:
     init: str | None = None  # a run, model or hub name to start from; it brings its shape and tokenizer
-    architecture: Literal["mbart", "bart"] | None = None  # norm before (default) or after each block
+    architecture: Literal["mbart", "bart"] | None = None  # pre-norm (the default) or post-norm
     preset: Literal["micro", "tiny", "small", "base", "large"] | None = None  # default: by corpus and budget
     d_model: int | None = None  # the width; this and the next four override the preset
     heads: int | None = None  # of each attention block
@@ -100,12 +100,15 @@ class CorpusConfig:
 class DataConfig:
     train: list[CorpusConfig] = field(default_factory=list)  # corpora to learn from
     dev: list[CorpusConfig] = field(default_factory=list)  # corpora to validate on
+    dev_size: int | None = None  # pairs held out where no dev set is given; default 5%, at most 500, from 1,900 pairs
     max_length: int | None = None  # subwords per side, special tokens included; default: what the data needs
     temperature: float | None = None  # corpora are sampled by size^(1/T); default 1, in pretraining 1.43
+    accept: list[Literal["blanks", "overlap"]] = field(default_factory=list)  # flaws to train on, however common
     cache: str | None = None  # folder for tokenized text; default $XDG_CACHE_HOME/nmt or ~/.cache/nmt
 
     def __post_init__(self) -> None:
         require_range(self, "data.", "max_length", MIN_LENGTH)
+        require_range(self, "data.", "dev_size", 0, most=100_000)
         require_range(self, "data.", "temperature", 0.1)
         if len({corpus.weight is None for corpus in self.train}) > 1:
             raise ConfigError("Some corpora of data.train have a weight and some have none. Give each one, or none.")
@@ -134,12 +137,12 @@ class TrainConfig:
     minutes: float | None = None  # wall time of the loop, validation and saving included
     batch_tokens: int | None = None  # target tokens per update, over all processes; default: by device, task, budget
     batch_examples: int | None = None  # examples per update, in place of batch_tokens
-    micro_batch_tokens: int | None = None  # per process, pass and side; affects memory only; default: what fits
+    micro_batch_tokens: int | None = None  # per process and side, for gradient accumulation; default: what fits
     precision: Precision = "auto"  # auto: bf16 where the hardware has it, else fp16 on a GPU and fp32 on a CPU
     compile: bool = False  # fuse the layers' element-wise work; on a CPU it gains too little to be the default
     recompute: bool = False  # activation checkpointing: far less memory for a third more arithmetic
     optimizer: Literal["muon", "adamw"] | None = None  # default muon; adamw for imported models and LoRA
-    lr: float | None = None  # peak learning rate; default: by optimizer, width and origin of the model
+    lr: float | None = None  # peak learning rate; default: by optimizer, width and what the starting model knows
     weight_decay: float | None = None  # on matrices and token embeddings; default 0.1, more in short runs from scratch
     adam_epsilon: float = 1e-8  # added to the denominator of AdamW's step
     warmup_steps: int | None = None  # default: a tenth of the budget, at most 4,000 updates
@@ -150,7 +153,7 @@ class TrainConfig:
     reset_optimizer: bool = True  # false: model.init also brings its optimizer, schedule and step
     log_every: int = 10  # updates per row of metrics.jsonl
     validate_every: int | None = None  # updates; default: each quarter of the budget, at most 2,000 updates apart
-    select_by: Literal["loss", "bleu", "chrf", "rouge1", "rouge2", "rougeL"] | None = None  # default: by task
+    select_by: str | None = None  # loss, a metric of `nmt evaluate` such as chrf, or one of your own; default: by task
     patience: int | None = None  # stop after this many validations without a new best; default: never
     save_every: int | None = None  # updates between checkpoints; each validation also makes one
     save_minutes: float = 15.0  # longest time between checkpoints
@@ -167,11 +170,6 @@ class TrainConfig:
         require_range(self, "train.", "label_smoothing", 0, 1)
         if self.batch_tokens and self.batch_examples:
             raise ConfigError("train.batch_tokens and train.batch_examples both size the update; set only one.")
-
-    @property
-    def copies(self) -> int:
-        """How often each example of an update goes through the model."""
-        return 2 if self.r_drop else 1
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,7 @@
 """A corpus as examples within the length limit: spans of its token stores, and an account of what was lost."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -21,6 +21,7 @@ SOURCE_START, SOURCE_LENGTH, TARGET_START, TARGET_LENGTH = range(4)
 
 BLANK, TOO_LONG = "dropped for a blank side", "dropped for length"
 CUT, SPLIT = "cut to the length limit", "split at the length limit"
+HELD_OUT = "held out for validation, or a twin of such a line"
 
 
 @dataclass
@@ -28,6 +29,7 @@ class Report(Incidents):
     """Lengths here count special tokens, as the length limit does."""
 
     lines: int = 0
+    half_blank: int = 0  # pairs with text on one side only
     examples: int = 0
     source_tokens: int = 0
     target_tokens: int = 0
@@ -45,36 +47,47 @@ class Report(Incidents):
         self.histogram = (np.bincount(buckets, minlength=32) + self.histogram).tolist()
 
 
+def open_stores(spec: CorpusSpec, tokenizer: Tokenizer, cache: Cache) -> tuple[TokenStore, TokenStore]:
+    """The source's and the target's. Alignment is checked shard by shard, since two errors could cancel out."""
+    shards = paired_shards(*spec.texts)
+    source, target = (TokenStore.of(text, tokenizer, cache, joinable=spec.documents) for text in spec.texts)
+    for (one, other), lines, other_lines in zip(shards, source.summary.shards, target.summary.shards, strict=True):
+        require_equal_lines(one, lines, other, other_lines)
+    return source, target
+
+
 class Corpus:
-    """With `dev`, long pairs are cut instead of dropped, since every dev line must be scored."""
+    """With `dev`, long pairs are cut instead of dropped, since every dev line must be scored.
 
-    def __init__(self, spec: CorpusSpec, tokenizer: Tokenizer, max_length: int, cache: Cache, dev: bool = False):
-        self.spec, self.direction = spec, spec.direction
-        self.name = str(spec)
+    `excluded` are the sorted numbers of lines to leave out.
+    """
+
+    def __init__(
+        self,
+        spec: CorpusSpec,
+        tokenizer: Tokenizer,
+        max_length: int,
+        cache: Cache,
+        dev: bool = False,
+        excluded: Sequence[int] = (),
+    ) -> None:
+        self.spec, self.direction, self.name = spec, spec.direction, str(spec)
         self.layout = tokenizer.layout(self.direction.source, self.direction.target)
-        self._shards = paired_shards(*spec.texts)
-        self.source, self.target = (
-            TokenStore.of(name, tokenizer, cache, joinable=spec.documents) for name in spec.texts
-        )
-        self._require_alignment()
+        self.source, self.target = open_stores(spec, tokenizer, cache)
+        self.splits_lines = spec.monolingual and spec.task.auxiliary
 
-        self._word_starts, template = tokenizer.word_starts, tokenizer.template
-        self._source_specials, self._target_specials = template.source_specials, template.target_specials
-        self._splits = spec.monolingual and spec.task.auxiliary
+        self._tokenizer, self._excluded = tokenizer, np.array(excluded, np.int64)
+        self._specials = tokenizer.template.source_specials, tokenizer.template.target_specials
         self._cuts_source, self._cuts_target = dev or spec.task.compresses, dev
-        self._source_room, self._target_room = max_length - self._source_specials, max_length - self._target_specials
+        self._source_room, self._target_room = (max_length - specials for specials in self._specials)
+        if self.splits_lines:  # each part is a target too
+            self._source_room = min(self._source_room, self._target_room)
         if not spec.documents:  # limits that no line reaches all give the same table, so they share a cache entry
             self._source_room = min(self._source_room, self.source.summary.longest)
             self._target_room = min(self._target_room, self.target.summary.longest)
-        stores = (
-            self.source.folder.name,
-            self.target.folder.name,
-            self._source_specials,
-            self._target_specials,
-            spec.documents,
-        )
-        rules = self._source_room, self._target_room, self._splits, self._cuts_source, self._cuts_target
-        folder = cache.entry("examples", [stores, rules], self._write)
+        texts = self.source.folder.name, self.target.folder.name, self._specials, spec.documents, list(excluded)
+        rules = self._source_room, self._target_room, self.splits_lines, self._cuts_source, self._cuts_target
+        folder = cache.entry("examples", [texts, rules], self._write)
 
         self.report = Report(**CACHE_FORMAT.read(folder / "report.json"))
         self.spans: Ints = mapped(folder / "spans", np.int64, 4 * self.report.examples).reshape(-1, 4)
@@ -90,12 +103,6 @@ class Corpus:
         """The language and the store of the source, then of the target."""
         return [(self.direction.source, self.source), (self.direction.target, self.target)]
 
-    def _require_alignment(self) -> None:
-        """Shard by shard, since two errors could cancel out in the total."""
-        counts = zip(self.source.summary.shards, self.target.summary.shards, strict=True)
-        for (source, target), (source_lines, target_lines) in zip(self._shards, counts, strict=True):
-            require_equal_lines(source, source_lines, target, target_lines)
-
     def _write(self, folder: Path) -> None:
         report = Report(lines=self.source.lines)
         shard_ends = np.cumsum(self.source.summary.shards).tolist()
@@ -104,10 +111,13 @@ class Corpus:
             for first, end in itertools.pairwise(edges):
                 spans = np.stack([*self.source.spans(first, end - first), *self.target.spans(first, end - first)], 1)
                 numbers = first + 1 + np.arange(len(spans))
-                spans = (self._fit_text if self._splits else self._fit_pairs)(spans, numbers, report)
-                report.count(
-                    spans[:, SOURCE_LENGTH] + self._source_specials, spans[:, TARGET_LENGTH] + self._target_specials
-                )
+                excluded = np.isin(numbers, self._excluded)
+                report.note(HELD_OUT, numbers[excluded])
+                if self.splits_lines:
+                    spans = _without_overlap(self._fit_text(spans, numbers, report), spans[excluded])
+                else:
+                    spans = self._fit_pairs(spans[~excluded], numbers[~excluded], report)
+                report.count(*(spans[:, [SOURCE_LENGTH, TARGET_LENGTH]] + self._specials).T)
                 file.write(spans.tobytes())
         CACHE_FORMAT.write(folder / "report.json", asdict(report))
 
@@ -119,6 +129,7 @@ class Corpus:
         too_long = ~blank & (long_source & (not self._cuts_source) | long_target & (not self._cuts_target))
         kept = ~blank & ~too_long
         report.note(BLANK, numbers[blank])
+        report.half_blank += int(((sources == 0) != (targets == 0)).sum())
         report.note(TOO_LONG, numbers[too_long])
         report.note(CUT, numbers[kept & (long_source | long_target)])
         np.minimum(sources, self._source_room, out=sources)
@@ -138,7 +149,7 @@ class Corpus:
     def _cuts(self, start: int, end: int) -> Iterator[int]:
         """Where to split a long line: before the last word that starts within the limit, if there is one."""
         while end - start > self._source_room:
-            window = self._word_starts[self.source.ids[start + 1 : start + self._source_room + 1]]
+            window = self._tokenizer.word_starts[self.source.ids[start + 1 : start + self._source_room + 1]]
             start += self._source_room - int(window[::-1].argmax())
             yield start
 
@@ -150,3 +161,11 @@ class Corpus:
         while kept[-1] < len(following):
             kept.append(following[kept[-1]])
         return edges[kept]
+
+
+def _without_overlap(examples: Ints, lines: Ints) -> Ints:
+    """The examples that share no token with any of the lines. Both are tables of spans, in the order of the text."""
+    starts, line_starts = examples[:, SOURCE_START], lines[:, SOURCE_START]
+    begun = np.searchsorted(line_starts, starts + examples[:, SOURCE_LENGTH])  # lines that start before its end
+    ended = np.searchsorted(line_starts + lines[:, SOURCE_LENGTH], starts, "right")  # and that end before its start
+    return examples[begun == ended]

@@ -1,19 +1,18 @@
-"""Turns drawn examples into what the model reads: shared among processes, noised, framed and cut into passes."""
+"""From drawn examples to what the model reads: ids are fetched, transformed and given their special tokens."""
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from nmt.config.schema import NoiseConfig
 from nmt.data.corpus import SOURCE_LENGTH, SOURCE_START, TARGET_LENGTH, TARGET_START, Corpus
 from nmt.data.sampler import Draw
-from nmt.data.transforms.noise import Noise
-from nmt.ragged import Ints, Ragged
+from nmt.data.transforms.base import Pairs, Transform
+from nmt.ragged import Ints, Ragged, batches_by_tokens
 from nmt.runtime.randomness import fold_in
 from nmt.tokenizer.template import Layout
-from nmt.tokenizer.wrapper import Tokenizer
 
 
 @dataclass(frozen=True)
@@ -37,56 +36,42 @@ class Examples:
             yield self
             return
         order = np.argsort(sides.max(axis=0), kind="stable")
-        size = min(tokens, total // -(-total // tokens) + sides.max())
-        while len(order):
-            count = max(int((np.cumsum(sides[:, order], axis=1).max(axis=0) <= size).sum()), 1)
-            yield self.take(order[:count])
-            order = order[count:]
+        # The fewest parts that can hold it all, each with room for one more example, so that none is left a remnant.
+        size = min(tokens, total // math.ceil(total / tokens) + sides.max())
+        for part in batches_by_tokens(sides[:, order], size):
+            yield self.take(order[part])
 
 
-def share_of(draw: Draw, rank: int, processes: int) -> Draw:
-    """Examples are dealt out by length, so that all processes get about the same work."""
-    lengths = draw.spans[:, SOURCE_LENGTH] + draw.spans[:, TARGET_LENGTH]
-    return draw[np.argsort(lengths, kind="stable")[rank::processes]] if processes > 1 else draw
-
-
-class ExampleMaker:
-    def __init__(
-        self, corpora: Sequence[Corpus], tokenizer: Tokenizer, noise: NoiseConfig, max_length: int, seed: int
-    ) -> None:
-        self._corpora, self._seed = corpora, seed
-        self._noised = np.array([bool(corpus.spec.noise) for corpus in corpora])
-        self._noise = Noise(noise, tokenizer, max_length - tokenizer.template.source_specials)
+class ExampleBuilder:
+    def __init__(self, corpora: Sequence[Corpus], transforms: Sequence[Transform], seed: int) -> None:
+        self._corpora, self._transforms, self._seed = corpora, transforms, seed
+        self._noised = np.array([corpus.spec.noise for corpus in corpora])
         self._layouts = Layout.stack([corpus.layout for corpus in corpora])
 
     def __call__(self, draw: Draw) -> Examples:
         """The examples come out by corpus, those with noise first."""
-        draw = draw[np.lexsort([draw.corpus, ~self._noised[draw.corpus]])]
-        noised = int(self._noised[draw.corpus].sum())
-        sources = [self._with_noise(draw[:noised])] if noised else []
-        for corpus, spans in self._by_corpus(draw[noised:]):
-            sources.append(Ragged.from_spans(corpus.source.ids, spans[:, SOURCE_START], spans[:, SOURCE_LENGTH]))
-        targets = [
-            Ragged.from_spans(corpus.target.ids, spans[:, TARGET_START], spans[:, TARGET_LENGTH])
-            for corpus, spans in self._by_corpus(draw)
-        ]
-        return Examples.framed(Ragged.concatenate(sources), Ragged.concatenate(targets), self._layouts[draw.corpus])
+        pairs = self._fetch(draw[np.lexsort([draw.corpus, ~self._noised[draw.corpus]])])
+        for transform in self._transforms:
+            pairs = transform(pairs)
+        return Examples.framed(pairs.source, pairs.target, self._layouts[pairs.corpus])
 
     def micro_batches(self, draw: Draw, tokens: int) -> list[Examples]:
         return list(self(draw).micro_batches(tokens)) if len(draw) else []
 
-    def _by_corpus(self, draw: Draw) -> Iterator[tuple[Corpus, Ints]]:
-        edges = np.flatnonzero(np.diff(draw.corpus, prepend=-1, append=-1))
-        for start, end in itertools.pairwise(edges):
-            yield self._corpora[draw.corpus[start]], draw.spans[start:end]
-
-    def _with_noise(self, draw: Draw) -> Ragged:
-        texts, line_starts, tokens = [], [np.empty(0, np.int64)], 0
-        for corpus, spans in self._by_corpus(draw):
+    def _fetch(self, draw: Draw) -> Pairs:
+        sources, targets, line_starts = [], [], []
+        edges = np.flatnonzero(np.diff(draw.corpus, prepend=-1, append=-1))  # between runs of one corpus
+        for first, end in itertools.pairwise(edges):
+            corpus, spans = self._corpora[draw.corpus[first]], draw.spans[first:end]
             starts, lengths = spans[:, SOURCE_START], spans[:, SOURCE_LENGTH]
-            texts.append(Ragged.from_spans(corpus.source.ids, starts, lengths))
-            if corpus.spec.documents:
-                line_starts.append(tokens + corpus.source.line_starts(starts, lengths))
-            tokens += lengths.sum()
+            sources.append(Ragged.from_spans(corpus.source.ids, starts, lengths))
+            if corpus.splits_lines:  # monolingual text is its own target
+                targets.append(sources[-1])
+            else:
+                targets.append(Ragged.from_spans(corpus.target.ids, spans[:, TARGET_START], spans[:, TARGET_LENGTH]))
+            no_lines = Ragged(np.empty(0, np.int64), np.zeros(len(spans), np.int64))
+            line_starts.append(corpus.source.line_starts(starts, lengths) if corpus.spec.documents else no_lines)
+        # The sampler's shuffles use the odd streams of the seed.
         keys = fold_in(fold_in(self._seed, 2 * draw.corpus + 2), draw.visit)
-        return self._noise(Ragged.concatenate(texts), keys, np.concatenate(line_starts))
+        source, target, lines = map(Ragged.concatenate, (sources, targets, line_starts))
+        return Pairs(source, target, draw.corpus, keys, lines)

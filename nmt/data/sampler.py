@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nmt.data.corpus import TARGET_LENGTH
+from nmt.data.corpus import SOURCE_LENGTH, TARGET_LENGTH
 from nmt.ragged import Ints
 from nmt.runtime.randomness import fold_in, permute
 
@@ -51,7 +51,7 @@ class Draw:
 
 
 class Sampler:
-    """Blends corpora evenly: one with share p takes a turn every 1/p draws, and is reshuffled for each pass."""
+    """Blends corpora evenly: one with share p takes a turn every 1/p draws, and is reshuffled for each epoch."""
 
     def __init__(self, tables: Sequence[Ints], seed: int, cursor: Cursor, target_specials: int = 1) -> None:
         self.cursor = cursor
@@ -61,8 +61,8 @@ class Sampler:
         self._look = min(_FIRST_LOOK, _LOOK_AHEAD)
         self._plan(self._look)
 
-    def draw(self, tokens: int | None = None, examples: int | None = None) -> Draw:
-        """As many of the next examples as both limits allow, and at least one."""
+    def draw(self, tokens: int = 0, examples: int = 0) -> Draw:
+        """As many of the next examples as both limits allow, and at least one. A limit of 0 is none."""
         while (count := self._fitting(tokens, examples)) == len(self._ahead):
             self._look = min(2 * self._look, _LOOK_AHEAD)
             self._plan(max(2 * count, self._look))
@@ -74,11 +74,18 @@ class Sampler:
     def target_lengths(self, draw: Draw) -> Ints:
         return draw.spans[:, TARGET_LENGTH] + self._specials
 
-    def _fitting(self, tokens: int | None, examples: int | None) -> int:
+    def longer_lengths(self, draw: Draw) -> Ints:
+        return draw.spans[:, [SOURCE_LENGTH, TARGET_LENGTH]].max(axis=1) + self._specials
+
+    def _fitting(self, tokens: int, examples: int) -> int:
         count = int(np.searchsorted(self._ends, self._ends[0] + tokens, "right")) - 1 if tokens else len(self._ahead)
         return max(min(count, examples or count), 1)
 
     def _plan(self, count: int) -> None:
+        """Lines up the next `count` examples. A corpus's visit N has its turn at time (N + 0.5) / share.
+
+        With shares [0.75, 0.25], A has turns at 0.67, 2, 3.33 and 4.67 and B at 2 and 6, so the order is A A B A A.
+        """
         shares, taken, origin = np.array(self.cursor.shares), np.array(self.cursor.taken), np.array(self.cursor.origin)
         enough = ((count + len(shares)) * shares).astype(np.int64) + 2  # no corpus can have more turns than this
         corpus = np.repeat(np.arange(len(shares)), enough)

@@ -1,6 +1,6 @@
 """A text, tokenized once and memory-mapped: `ids` holds its subwords, `offsets` where each line starts."""
 
-import resource
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
@@ -15,7 +15,7 @@ from nmt.data.report import Incidents
 from nmt.data.sources.lines import is_blank
 from nmt.data.sources.text import Shard, Text, shards_of
 from nmt.errors import DataError
-from nmt.ragged import Ints, positions_of, starts_of
+from nmt.ragged import Ints, Ragged, starts_of
 from nmt.runtime.prefetch import prefetched
 from nmt.runtime.terminal import progress_bar
 from nmt.tokenizer.wrapper import Tokenizer
@@ -38,10 +38,6 @@ class Summary(Incidents):
 def mapped(path: Path, dtype: Any, count: int) -> NDArray[Any]:
     if not path.is_file() or path.stat().st_size != count * np.dtype(dtype).itemsize:
         raise DataError(f"The cached file {path} is damaged. Delete its folder, and it will be rebuilt.")
-    # Each map holds a file open, and hundreds of corpora would pass the usual limit of 1,024.
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 < soft < 10_240:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (10_240 if hard < 0 else min(hard, 10_240), hard))
     return np.asarray(np.memmap(path, dtype, "r")) if count else np.empty(0, dtype)
 
 
@@ -68,11 +64,16 @@ class TokenStore:
     def read(self, start: int, count: int) -> NDArray[Any]:
         return np.fromfile(self.folder / "ids", self.ids.dtype, count, offset=start * self.ids.itemsize)
 
-    def line_starts(self, starts: Ints, lengths: Ints) -> Ints:
-        """Where lines begin within these spans, once the spans are laid end to end."""
+    def used_ids(self) -> Ints:
+        """The ids that occur, in ascending order."""
+        chunks = (np.flatnonzero(np.bincount(self.read(start, 2**22))) for start in range(0, len(self.ids), 2**22))
+        return functools.reduce(np.union1d, chunks, np.empty(0, np.int64))
+
+    def line_starts(self, starts: Ints, lengths: Ints) -> Ragged:
+        """For each of these spans, the offsets within it at which lines begin."""
         first, last = np.searchsorted(self._offsets, [starts, starts + lengths])
-        lines = np.repeat(first, last - first) + positions_of(last - first)
-        return self._offsets[lines] + np.repeat(starts_of(lengths) - starts, last - first)
+        lines = Ragged.from_spans(self._offsets, first, last - first)
+        return Ragged(lines.ids - np.repeat(starts, lines.lengths), lines.lengths)
 
     @cached_property
     def _offsets(self) -> Ints:

@@ -26,6 +26,7 @@ MetricChoice = str | Mapping[str, MetricFunction] | Sequence[str | Mapping[str, 
 class Metric:
     measure: Callable[[Texts], Measurement]
     by_default: bool = True
+    higher_is_better: bool = True
     # A metric whose time grows faster than a line's length is a default only while no line has more words than this.
     max_words: float = math.inf
 
@@ -34,7 +35,7 @@ METRICS = {
     "bleu": Metric(bleu),
     "chrf": Metric(chrf),
     "chrf++": Metric(partial(chrf, word_order=2), by_default=False),
-    "ter": Metric(ter, max_words=100),
+    "ter": Metric(ter, higher_is_better=False, max_words=100),
     "rouge1": Metric(partial(rouge, variant="rouge1")),
     "rouge2": Metric(partial(rouge, variant="rouge2")),
     "rougeL": Metric(partial(rouge, variant="rougeL"), max_words=100_000),

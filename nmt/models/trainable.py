@@ -1,43 +1,70 @@
 """Training only a part of a model: frozen parameters, and low-rank adapters from peft."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
 import torch
+from torch import Tensor, nn
+from torch.nn.utils import parametrize
 
 from nmt.config.schema import ModelConfig
 from nmt.errors import ConfigError, needs_extra, suggestion
 from nmt.models.config import TransformerConfig
 from nmt.models.transformer import Transformer
-from nmt.models.weights import StateDict
+from nmt.models.weights import TABLE, StateDict
 
 _ADAPTED = ["q_proj", "k_proj", "v_proj", "out_proj", "fc1", "fc2"]
 
 
-def choose_trainable(model: Transformer, config: ModelConfig) -> None:
-    """LoRA freezes all but its adapters; `freeze` freezes what it matches; `unfreeze` overrules both."""
+class _TrainedRows(nn.Module):
+    """A frozen embedding table in which some rows are parameters, so that only those take optimizer state."""
+
+    ids: Tensor
+
+    def __init__(self, table: Tensor, ids: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("ids", ids, persistent=False)
+        self.rows = nn.Parameter(table.detach()[ids])
+
+    def forward(self, table: Tensor) -> Tensor:
+        return table.index_copy(0, self.ids, self.rows)
+
+
+def choose_trainable(model: Transformer, config: ModelConfig, used_ids: Callable[[], Tensor] | None = None) -> None:
+    """`freeze` freezes what it matches, LoRA all but its adapters, and `unfreeze` overrules both.
+
+    LoRA also trains the embeddings of `used_ids`, those of the training text: no adapter can give a new tag or
+    subword a meaning. `freeze` can forbid that.
+    """
     parameters = dict(model.named_parameters())
-    frozen = set(parameters) if config.lora_rank else _matching(parameters, config.freeze, "freeze")
-    frozen -= _matching(parameters, config.unfreeze, "unfreeze")
+    frozen, spared = _matching(parameters, config.freeze, "freeze"), _matching(parameters, config.unfreeze, "unfreeze")
     if config.lora_rank:
         with needs_extra("lora", "model.lora_rank"):
             import peft
 
         adapters = peft.LoraConfig(r=config.lora_rank, lora_alpha=2 * config.lora_rank, target_modules=_ADAPTED)
         peft.inject_adapter_in_model(adapters, model)
+        if used_ids and TABLE not in frozen | spared:
+            rows = _TrainedRows(model.shared.weight, used_ids())
+            parametrize.register_parametrization(model.shared, "weight", rows, unsafe=True)
+        frozen = set(parameters)
     for name, parameter in parameters.items():
-        parameter.requires_grad_(name not in frozen)
+        parameter.requires_grad_(name in spared or name not in frozen)
     if not any(parameter.requires_grad for parameter in model.parameters()):
         raise ConfigError("model.freeze leaves nothing to train. Narrow it, or add exceptions in model.unfreeze.")
 
 
-def trainable_parameters(shape: TransformerConfig, config: ModelConfig) -> int:
+def trained_rows(model: Transformer) -> set[Tensor]:
+    return {module.rows for module in model.modules() if isinstance(module, _TrainedRows)}
+
+
+def trainable_parameters(model_config: TransformerConfig, config: ModelConfig) -> int:
     """Known without allocating anything."""
     if not (config.freeze or config.lora_rank):
-        return shape.parameters
+        return model_config.parameters
     with torch.device("meta"):
-        choose_trainable(model := Transformer(shape), config)
+        choose_trainable(model := Transformer(model_config), config)
     return sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
 
 
@@ -56,15 +83,20 @@ def _matching(names: Sequence[str] | dict[str, Any], patterns: Sequence[str], se
 
 
 @torch.no_grad()
-def merged_weights(model: Transformer) -> StateDict:
-    """The weights of the plain model that computes the same."""
-    weights = {name.replace(".base_layer", ""): t for name, t in model.state_dict().items() if ".lora_" not in name}
+def merged_state_dict(model: Transformer) -> StateDict:
+    """That of the plain model that computes the same."""
+    plain = (
+        item for item in model.state_dict().items() if ".lora_" not in item[0] and ".parametrizations." not in item[0]
+    )
+    merged = {name.replace(".base_layer", ""): tensor for name, tensor in plain}
     for name, module in model.named_modules():
         if hasattr(module, "get_delta_weight"):
-            weights[f"{name}.weight"] = weights[f"{name}.weight"] + module.get_delta_weight("default")
-    return weights
+            merged[f"{name}.weight"] = merged[f"{name}.weight"] + module.get_delta_weight("default")
+        elif parametrize.is_parametrized(module):
+            merged[f"{name}.weight"] = module.get_submodule("parametrizations.weight")()
+    return merged
 
 
-def unmerged_weights(model: Transformer) -> StateDict:
+def unmerged_state_dict(model: Transformer) -> StateDict:
     """What merging loses, and a checkpoint must therefore keep: the adapters, and the layers under them."""
     return {name: tensor for name, tensor in model.state_dict().items() if ".lora_" in name or ".base_layer" in name}

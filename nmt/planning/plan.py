@@ -1,200 +1,166 @@
-"""From settings to a plan: every choice made and every file read and checked, before any weight is allocated."""
+"""From settings to a plan, in one direction: the start, the text, the recipe. Every file is read and checked here."""
 
-import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import torch
 
-from nmt.checkpoint.checkpoints import Checkpoint, Identity
-from nmt.checkpoint.state import State
-from nmt.config.loading import with_defaults
-from nmt.config.schema import Config, TrainConfig
+from nmt.checkpoint.checkpoints import Checkpoint
+from nmt.checkpoint.schema import RunRecord
+from nmt.checkpoint.state import Change, State
+from nmt.config.request import Request, with_settings
+from nmt.config.schema import Config
 from nmt.data.cache import Cache
-from nmt.data.corpus import TOO_LONG, Corpus
-from nmt.data.directions import resolve_corpora
-from nmt.data.examples import ExampleMaker
-from nmt.data.overlap import note_overlap
-from nmt.data.sampler import Cursor, sampling_shares
-from nmt.data.spec import CorpusSpec, languages_of
-from nmt.data.vocabulary import cached_tokenizer
-from nmt.errors import ConfigError, DataError
+from nmt.data.corpus import Corpus
+from nmt.data.examples import ExampleBuilder
+from nmt.data.sampler import Cursor, Sampler, sampling_shares
+from nmt.data.transforms.base import Transform
+from nmt.data.transforms.custom import CustomTransforms, TextTransform
+from nmt.data.transforms.noise import BartNoise
+from nmt.errors import ConfigError, name_of
 from nmt.models.config import PRESETS, TransformerConfig, requested_sizes
-from nmt.models.folder import ModelInfo, read_info
-from nmt.models.trainable import trainable_parameters
+from nmt.models.folder import ModelInfo
+from nmt.models.hub import hub_name
 from nmt.models.transformer import DropoutConfig
-from nmt.planning import defaults, resuming
-from nmt.planning.budget import Budget
+from nmt.planning import resuming
+from nmt.planning.corpora import Corpora, prepare_corpora, prepare_tokenizer
 from nmt.planning.model_info import describe_model
-from nmt.tokenizer.storage import load_tokenizer
+from nmt.planning.recipe import TEMPERATURE, Command, Recipe, choose_recipe, stated_or
+from nmt.planning.start import Start, find_start
+from nmt.planning.starting_point import StartingPoint
 from nmt.tokenizer.wrapper import Tokenizer
 
-log = logging.getLogger(__name__)
-
-MAX_SHARE_LOST = 0.1
+PRESET = {"cpu": "tiny", "cuda": "small"}  # fills in the sizes where only some are given
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Plan:
-    config: Config  # with all choices filled in but the micro-batch size, which takes a rehearsal
+    """All that is settled before the model is allocated. Only the micro-batch size waits for the dry run."""
+
+    start: Start
+    corpora: Corpora
+    shares: list[float]  # of the examples drawn, by corpus
+    recipe: Recipe
     info: ModelInfo
-    train: list[Corpus]
-    dev: list[Corpus]
-    identity: Identity
-    state: State
-    weights: Path | None  # a model folder; None starts from scratch
-    saved_config: TransformerConfig | None  # of those weights, which may lack new language tags
-    continues: Checkpoint | None  # whose optimizer the run goes on with
+    record: RunRecord  # what each checkpoint will say of the run
+    changes: list[Change] = field(default_factory=list)  # since the checkpoint that the run resumes from
+    transforms: Sequence[TextTransform] = ()
 
     @property
-    def longest(self) -> int:
-        """The longest side of any training example, before noise."""
-        return _longest(self.train)
+    def config(self) -> Config:
+        """The settings with every choice written in. Read those that a run may leave open from `recipe`."""
+        return self.record.config
 
-    @cached_property
-    def trained_parameters(self) -> int:
-        return trainable_parameters(self.info.config, self.config.model)
+    @property
+    def folder(self) -> Path:
+        return Path(str(self.config.output)).expanduser()
 
-    def example_maker(self, corpora: Sequence[Corpus], seed: int) -> ExampleMaker:
-        return ExampleMaker(corpora, self.info.tokenizer, self.config.noise, self.info.max_length, seed)
+    def initial_state(self) -> State:
+        if self.start.resumed:
+            state = resuming.resumed_state(self.start.resumed, self.changes, self.shares, bool(self.corpora.dev))
+        elif self.start.carried:
+            state = resuming.carried_state(self.start.carried, self.record.identity, self.shares)
+        else:
+            state = State(Cursor.start(self.shares))
+        return state if self.recipe.timed_warmup else replace(state, warmup_steps=self.recipe.warmup_steps)
+
+    def sampler(self, cursor: Cursor) -> Sampler:
+        tables = [corpus.spans for corpus in self.corpora.train]
+        return Sampler(tables, self.config.seed, cursor, self.info.tokenizer.template.target_specials)
+
+    def example_builder(self, corpora: Sequence[Corpus], seed: int, *, custom: bool = True) -> ExampleBuilder:
+        transforms = self.transforms if custom else ()
+        return _example_builder(corpora, self.config, self.info.tokenizer, self.info.max_length, seed, transforms)
 
 
 def make_plan(
-    config: Config, command: defaults.Command, device: torch.device, resumed: Checkpoint | None, flops: float = 0.0
+    request: Request,
+    command: Command,
+    device: torch.device,
+    resumed: Checkpoint | None = None,
+    flops: float = 0.0,
+    transforms: Sequence[TextTransform] = (),
 ) -> Plan:
     """`flops` is what all processes sustain, for a budget in minutes."""
-    if resumed:
-        resuming.require_same_start(config, resumed)
-        config = resuming.with_saved_choices(config, resumed.config)
-    weights = resumed.folder if resumed else resuming.initial_weights(config)
-    carried = Checkpoint.read(weights) if weights and not resumed and not config.train.reset_optimizer else None
-    if carried:
-        config = replace(config, train=resuming.with_saved_schedule(config.train, carried.config.train))
-    config = defaults.command_defaults(config, command)
+    cache = Cache(request.config.data.cache)
+    start = find_start(request, resumed, cache)
+    config = start.config
 
-    cache, saved = Cache(config.data.cache), read_info(weights) if weights else None
-    tokenizer = _given_tokenizer(config, saved, weights, resumed)
-    languages = resumed.identity.languages if resumed else tokenizer.languages if tokenizer else []
-    specs, dev_specs = resolve_corpora(config.data, languages, tokenizer)
-    listed = {"train": [spec.to_config() for spec in specs], "dev": [spec.to_config() for spec in dev_specs]}
-    config = replace(config, data=replace(config.data, **cast(Any, listed)))
-    origin = resumed.identity.weights if resumed else resuming.weights_hash(weights)
-    identity = Identity(origin, languages, _fingerprints(specs, cache), _fingerprints(dev_specs, cache))
-    if resumed:
-        resuming.require_same_corpora(specs, identity, resumed)
-    elif carried and carried.identity.train == identity.train:
-        config = resuming.with_saved_recipe(config, carried.config)
+    tokenizer = prepare_tokenizer(start, cache)
+    given_sizes = _given_sizes(start, len(tokenizer), device)
+    corpora = prepare_corpora(start, tokenizer, given_sizes.positions, cache)
+    temperature = stated_or(config.data.temperature, TEMPERATURE[command])
+    weights = [spec.weight for spec in start.train if spec.weight]
+    shares = sampling_shares([len(corpus) for corpus in corpora.train], temperature, weights)
 
-    config, tokenizer = _complete_tokenizer(config, specs, tokenizer, cache)
-    shape = _given_shape(config, len(tokenizer), saved, device, resumed)
-    max_length = config.data.max_length or _automatic_length_limit(config, specs, tokenizer, shape, cache)
-    train = [Corpus(corpus, tokenizer, max_length, cache) for corpus in specs]
-    dev = [Corpus(corpus, tokenizer, max_length, cache, dev=True) for corpus in dev_specs]
-    _check_length_limit(max_length, config.train, shape, train)
-    for corpus in dev:
-        note_overlap(corpus, train, cache)
-    config = replace(config, data=replace(config.data, max_length=max_length))
-    weighted = [corpus.weight for corpus in specs if corpus.weight]
-    shares = sampling_shares([len(corpus) for corpus in train], config.data.temperature or 1, weighted)
-    budget = Budget(train, shares, flops, carried.state.step if carried else 0)
-    config, shape = defaults.recipe(config, shape, budget, device, saved)
+    builder = _example_builder(corpora.train, config, tokenizer, corpora.max_length, seed=0)
+    starting_point = StartingPoint(start.model, given_sizes, corpora, builder)
+    earlier_steps = start.carried.state.step if start.carried else 0
+    recipe, sizes = choose_recipe(config, command, starting_point, shares, device, flops, earlier_steps)
 
-    earlier, continued_state = resumed or carried, resuming.resumed_state if resumed else resuming.carried_state
-    state = continued_state(config, identity, shares, earlier) if earlier else State(Cursor.start(shares))
-    if config.train.warmup_steps is not None:
-        state.warmup_steps = config.train.warmup_steps
-    rates = DropoutConfig(config.model.dropout or 0, config.model.attention_dropout, config.model.activation_dropout)
-    info = describe_model(shape, rates, tokenizer, train, max_length, config.generate, saved)
-    return Plan(config, info, train, dev, identity, state, weights, saved.config if saved else None, earlier)
+    dropout = DropoutConfig(recipe.dropout, config.model.attention_dropout, config.model.activation_dropout)
+    earlier = start.model.info if start.model else None
+    info = describe_model(sizes, dropout, tokenizer, corpora.train, corpora.max_length, config.generate, earlier)
+    if config.model.init and not resumed:
+        info = replace(info, base_model=hub_name(config.model.init) or info.base_model)
 
-
-def _fingerprints(corpora: Sequence[CorpusSpec], cache: Cache) -> list[list[str]]:
-    return [[*map(cache.text_hash, c.texts), f"{c.direction}{' in documents' * c.documents}"] for c in corpora]
-
-
-def _given_tokenizer(
-    config: Config, saved: ModelInfo | None, weights: Path | None, resumed: Checkpoint | None
-) -> Tokenizer | None:
-    path = config.tokenizer.path
-    if config.tokenizer.vocab_size and (path or config.model.init):
-        log.info(f"tokenizer.vocab_size has no effect: the tokenizer comes from {config.model.init or path}.")
-    if not path or (resumed and path == resumed.config.tokenizer.path and not Path(path).exists()):
-        return saved.tokenizer if saved else None
-    named = load_tokenizer(Path(path).expanduser())
-    if saved and saved.tokenizer.hash != named.hash:
-        raise ConfigError(
-            f"tokenizer.path ({path}, hash {named.hash[:12]}) is not the tokenizer of {weights} (hash "
-            f"{saved.tokenizer.hash[:12]}), whose weights fit no other. Name that model's own, or train a new model."
-        )
-    return saved.tokenizer if saved else named
+    choices = {f"model.{name}": size for name, size in sizes.settings().items()} | {
+        "data.train": [spec.to_config() for spec in start.train],
+        "data.dev": [spec.to_config() for spec in start.dev],
+        "data.dev_size": corpora.dev_size,
+        "data.max_length": corpora.max_length,
+        "data.temperature": temperature,
+        "tokenizer.vocab_size": config.tokenizer.vocab_size or (None if start.tokenizer else len(tokenizer)),
+    }
+    for_the_machine = {"train.precision": config.train.precision == "auto"}
+    for_the_machine["train.micro_batch_tokens"] = not config.train.micro_batch_tokens
+    record = RunRecord(
+        config=with_settings(recipe.written_into(config), choices),
+        identity=start.identity,
+        transforms=[name_of(transform) for transform in transforms],
+        automatic=[name for name, is_open in for_the_machine.items() if is_open],
+    )
+    changes = resuming.changes_since(resumed, record) if resumed else []
+    return Plan(
+        start=start,
+        corpora=corpora,
+        shares=shares,
+        recipe=recipe,
+        info=info,
+        record=replace(record, changes=[*resumed.run.changes, *changes]) if resumed else record,
+        changes=changes,
+        transforms=transforms,
+    )
 
 
-def _complete_tokenizer(
-    config: Config, specs: list[CorpusSpec], given: Tokenizer | None, cache: Cache
-) -> tuple[Config, Tokenizer]:
-    languages = languages_of(specs)
-    if given is None:
-        built = cached_tokenizer(specs, config.tokenizer, cache)
-        return replace(config, tokenizer=with_defaults(config.tokenizer, vocab_size=len(built))), built
-    if lacking := [token for token in config.tokenizer.extra_tokens if token not in given.pieces]:
-        raise ConfigError(
-            f"tokenizer.extra_tokens has {lacking[0]}, which the given tokenizer lacks. It applies only to a new one."
-        )
-    tokenizer = given.with_languages(languages)
-    if added := tokenizer.pieces[len(given) :]:
-        log.info(f"Adding the language tag{'s' * (len(added) > 1)} {', '.join(added)}, which the tokenizer lacked.")
-    return config, tokenizer
-
-
-def _given_shape(
-    config: Config, vocab_size: int, saved: ModelInfo | None, device: torch.device, resumed: Checkpoint | None
-) -> TransformerConfig:
-    requested = requested_sizes(config.model)
-    sizes: dict[str, Any] = dict(vars(saved.config)) if saved else PRESETS[defaults.PRESET[device.type]] | requested
+def _given_sizes(start: Start, vocab_size: int, device: torch.device) -> TransformerConfig:
+    """Those of the starting model, or else of the settings. The recipe may still choose a preset."""
+    settings, requested = start.config.model, requested_sizes(start.config.model)
+    if not start.model:
+        sizes: dict[str, Any] = PRESETS[PRESET[device.type]] | requested
+        return TransformerConfig(vocab_size=vocab_size, **sizes)
     for name, value in requested.items():
-        if value != sizes[name]:
-            setting = f"model.{name}" if getattr(config.model, name) is not None else f"{name} (set by model.preset)"
-            if resumed:
-                resuming.refuse_other_run(resumed, f"its {setting} is {sizes[name]}, not {value}")
-            raise ConfigError(f"model.init has a {setting} of {sizes[name]}, not {value}. Leave the setting out.")
-    sizes["vocab_size"] = vocab_size
-    return TransformerConfig(**sizes)
+        if value != (actual := getattr(start.model.info.config, name)):
+            setting = f"model.{name}" if getattr(settings, name) is not None else f"{name} (set by model.preset)"
+            if start.resumed:
+                resuming.refuse_other_run(start.resumed, f"its {setting} is {actual}, not {value}")
+            raise ConfigError(f"model.init has a {setting} of {actual}, not {value}. Leave the setting out.")
+    return replace(start.model.info.config, vocab_size=vocab_size)
 
 
-def _automatic_length_limit(
-    config: Config, specs: list[CorpusSpec], tokenizer: Tokenizer, shape: TransformerConfig, cache: Cache
-) -> int:
-    lines = [corpus for corpus in specs if not corpus.documents]
-    corpora = [Corpus(corpus, tokenizer, shape.positions, cache) for corpus in lines]
-    for corpus in corpora:
-        if corpus.report.counts.get(TOO_LONG, 0) > MAX_SHARE_LOST * corpus.report.lines:
-            raise DataError(
-                f"{corpus.name} would lose over a tenth of its {corpus.report.lines:,} lines to the model's "
-                f"{shape.positions:,} positions: {'; '.join(corpus.report)}. Split the lines, raise model.positions, "
-                "or accept the loss by setting data.max_length."
-            )
-    return defaults.length_limit(_longest(corpora), len(lines) < len(specs), config.train, shape.positions)
-
-
-def _longest(corpora: Sequence[Corpus]) -> int:
-    return max((max(corpus.report.longest_source, corpus.report.longest_target) for corpus in corpora), default=0)
-
-
-def _check_length_limit(
-    max_length: int, train: TrainConfig, shape: TransformerConfig, corpora: Sequence[Corpus]
-) -> None:
-    if max_length > shape.positions:
-        raise ConfigError(
-            f"data.max_length is {max_length:,}, but the model has only {shape.positions:,} positions. "
-            "Lower it or, in a new model, raise model.positions."
-        )
-    target = defaults.longest_target(corpora, max_length)
-    for name, needed in (("batch_tokens", target), ("micro_batch_tokens", _longest(corpora))):
-        if (size := getattr(train, name)) and size < needed:
-            raise ConfigError(
-                f"train.{name} is {size:,}, but one example may have {needed:,} tokens. "
-                "Raise it, or lower data.max_length."
-            )
+def _example_builder(
+    corpora: Sequence[Corpus],
+    config: Config,
+    tokenizer: Tokenizer,
+    max_length: int,
+    seed: int,
+    custom: Sequence[TextTransform] = (),
+) -> ExampleBuilder:
+    """The order of the transforms is set here: the user's come first, since they work on text without masks."""
+    specs = [corpus.spec for corpus in corpora]
+    transforms: list[Transform] = [CustomTransforms(custom, specs, tokenizer, max_length)] if custom else []
+    if any(noised := [spec.noise for spec in specs]):
+        transforms.append(BartNoise(config.noise, tokenizer, max_length - tokenizer.template.source_specials, noised))
+    return ExampleBuilder(corpora, transforms, seed)

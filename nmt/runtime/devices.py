@@ -1,9 +1,6 @@
 """Choosing the device and the precision. What was asked for is used or refused, never replaced."""
 
-import ctypes
-import mmap
 import os
-import platform
 import timeit
 from pathlib import Path
 from typing import get_args
@@ -13,9 +10,9 @@ import torch
 
 from nmt.config.schema import Device, Precision
 from nmt.errors import ConfigError, require_choice
+from nmt.runtime.launch import local_world_size
 
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
-_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 def choose_device(name: Device) -> torch.device:
@@ -59,39 +56,12 @@ def matmul_flops(device: torch.device, dtype: torch.dtype, size: int) -> float:
     return float(2 * size**3 / min(timeit.repeat(lambda: (matrix @ matrix.T)[0, 0].item(), number=1, repeat=20)))
 
 
-def keep_freed_memory(expected_bytes: int = 0) -> None:
-    """By default glibc hands each large tensor's pages back to the kernel, and faulting them in again is slow.
-
-    A caller that gives `expected_bytes` keeps any amount, and must call `release_freed_memory`. Others keep 2 GB.
-    """
-    if not _GLIBC:
-        return
-    trim_threshold, mmap_max, never = -1, -4, -1
-    _GLIBC.mallopt(trim_threshold, never if expected_bytes else 2**31 - 1)
-    _GLIBC.mallopt(mmap_max, 0)
-    # The heap gets room to grow into, in huge pages. Addresses take no memory until they are used.
-    size, _GLIBC.malloc.restype = ctypes.c_size_t(expected_bytes), ctypes.c_void_p
-    if expected_bytes and (start := _GLIBC.malloc(size)):
-        _GLIBC.madvise(ctypes.c_void_p(start - start % mmap.PAGESIZE), size, mmap.MADV_HUGEPAGE)
-        _GLIBC.free(ctypes.c_void_p(start))
-
-
-def memory_in_use() -> int:
-    return psutil.Process().memory_info().rss
-
-
-def release_freed_memory(above: float) -> None:
-    """Kept memory fragments and can double a process, which must never be what exhausts the machine."""
-    if _GLIBC and memory_in_use() > above:
-        _GLIBC.malloc_trim(0)
-
-
 def free_memory(device: torch.device) -> int:
     """Bytes that this process may still take. Processes on one machine share its RAM."""
     if device.type == "cuda":
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + cached
-    return int(min([psutil.virtual_memory().available, *_cgroup_limits()])) // int(os.getenv("LOCAL_WORLD_SIZE", "1"))
+    return int(min([psutil.virtual_memory().available, *_cgroup_limits()])) // local_world_size()
 
 
 def _cgroup_limits() -> list[int]:

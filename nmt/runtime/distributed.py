@@ -1,7 +1,7 @@
 """The processes of one command, be they one or hundreds."""
 
-import atexit
 import functools
+import itertools
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,36 +10,58 @@ from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
+from torch.distributed.distributed_c10d import PrefixStore, Store
+from torch.distributed.rendezvous import rendezvous
 
 from nmt.config.schema import Device
 from nmt.errors import NmtError, RunError
 from nmt.runtime.devices import choose_device
+from nmt.runtime.launch import is_launched, local_rank, local_world_size
 
 Value = TypeVar("Value")
+
+_group_numbers = itertools.count()
 
 
 class Cluster:
     """Gradients travel over NCCL or gloo. Decisions travel over a gloo group of their own, which may wait for as long
-    as tokenizing or saving takes, yet fails at once if a process dies."""
+    as tokenizing or saving takes, yet fails at once if a process dies.
+
+    A default process group that the host has made is used and left alone. One made here ends with `close`.
+    """
 
     def __init__(self, device: Device, *, join: bool = True) -> None:
         self.device = choose_device(device)
         self.rank, self.size = 0, 1
-        self.launched = join and "LOCAL_RANK" in os.environ and "WORLD_SIZE" in os.environ
-        if self.launched:
+        self.distributed = join and is_launched()
+        self._control_group: Any = None
+        self._owns_default_group = False
+        if self.distributed:
             self._join()
-        self.distributed = self.launched and dist.is_initialized()
 
     def _join(self) -> None:
-        from accelerate import PartialState
+        if self.device.type == "cuda":
+            if local_world_size() > (gpus := torch.cuda.device_count()):
+                raise RunError(
+                    f"{local_world_size()} processes were started on a machine with {gpus} GPUs. Start one per GPU."
+                )
+            self.device = torch.device("cuda", local_rank())
+            torch.cuda.set_device(self.device)
+        if not dist.is_initialized():
+            store, rank, size = _rendezvous()
+            # The store outlives a group, and a later one must not read the addresses that an earlier one left.
+            prefix = f"nmt/{os.getenv('TORCHELASTIC_RESTART_COUNT', '0')}/{next(_group_numbers)}"
+            backend = "nccl" if self.device.type == "cuda" else "gloo"
+            dist.init_process_group(backend, store=PrefixStore(prefix, store), rank=rank, world_size=size)
+            self._owns_default_group = True
+        self.rank, self.size = dist.get_rank(), dist.get_world_size()
+        self._control_group = dist.new_group(backend="gloo", timeout=timedelta(days=2))
 
-        wanted, gpus = int(os.getenv("LOCAL_WORLD_SIZE", "1")), torch.cuda.device_count()
-        if self.device.type == "cuda" and wanted > gpus:
-            raise RunError(f"{wanted} processes were started on a machine with {gpus} GPUs. Start one per GPU.")
-        state = PartialState(cpu=self.device.type == "cpu")  # without `cpu`, each process would train alone
-        self.device, self.rank, self.size = state.device, state.process_index, state.num_processes
-        if self.size != int(os.environ["WORLD_SIZE"]):
-            raise RunError(f"Only {self.size} of {os.environ['WORLD_SIZE']} processes joined. Launch with torchrun.")
+    def close(self) -> None:
+        """A group's threads end only with its last reference, and abort the process if they outlive the interpreter."""
+        group, self._control_group = self._control_group, None
+        if group is not None and dist.is_initialized():
+            dist.destroy_process_group(None if self._owns_default_group else group)
 
     @property
     def is_main(self) -> bool:
@@ -49,45 +71,46 @@ class Cluster:
         """Every process's value, on every process."""
         values = [value] * self.size
         if self.distributed:
-            dist.all_gather_object(values, value, group=_control_group())
+            dist.all_gather_object(values, value, group=self._control_group)
         return values
+
+    def broadcast(self, value: Value) -> Value:
+        """The first process's value, on every process."""
+        values = [value]
+        if self.distributed:
+            dist.broadcast_object_list(values, 0, group=self._control_group)
+        return values[0]
 
     def from_main(self, values: Iterator[Value]) -> Iterator[Value]:
         """The first process's values, on every process. The others never advance their own iterator."""
         while True:
             with self.sync_errors():
                 value = next(values, None) if self.is_main else None
-            if (shared := self.gather(value)[0]) is None:
+            if (shared := self.broadcast(value)) is None:
                 return
             yield shared
 
     def sum(self, *values: float) -> list[float]:
+        if not self.distributed:
+            return list(values)
         sums = torch.tensor(values, dtype=torch.float64)
-        if self.distributed:
-            dist.all_reduce(sums, group=_control_group())
+        dist.all_reduce(sums, group=self._control_group)
         return sums.tolist()
 
     @contextmanager
     def sync_errors(self) -> Iterator[None]:
-        """A refusal inside the block, on any process, is raised on all. The block must not communicate."""
+        """An NmtError inside the block, on any process, is raised on all. The block must not communicate."""
         failure = None
         try:
             yield
         except NmtError as error:
             failure = error
-        for shared in self.gather(failure):
-            if shared:
-                raise failure or shared
+        if self.sum(failure is not None)[0]:
+            first = next(filter(None, self.gather(failure)))
+            raise failure or first
 
 
 @functools.cache
-def _control_group() -> Any:
-    atexit.register(_leave)
-    return dist.new_group(backend="gloo", timeout=timedelta(days=2))
-
-
-def _leave() -> None:
-    """A group's threads end only with its last reference, and abort the process if they outlive the interpreter."""
-    _control_group.cache_clear()
-    if dist.is_initialized():
-        dist.destroy_process_group()
+def _rendezvous() -> tuple[Store, int, int]:
+    """The launcher's store, this process's rank and the number of processes."""
+    return next(rendezvous("env://"))

@@ -1,5 +1,6 @@
 """AdamW, and Muon for the layers' matrices."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import partial
@@ -8,16 +9,16 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch.nn import Parameter
 from torch.optim import AdamW, Optimizer
 
-from nmt.config.schema import TrainConfig
+from nmt.models.trainable import trained_rows
 from nmt.models.transformer import Transformer
+from nmt.planning.recipe import Recipe
 from nmt.runtime.distributed import Cluster
 
 ADAM_BETAS = (0.9, 0.98)
 MUON_MOMENTUM = 0.9
-RATE_BESIDE_MUON = 3.0  # times the learning rate, for embeddings and vectors, which would otherwise lag behind
+LR_SCALE_OF_EMBEDDINGS = 3.0  # and of vectors: beside Muon or LoRA they would otherwise lag behind
 # Odd quintics, applied in turn to the singular values. Each is the closest to 1 on the range that the one before
 # leaves: three bring [0.012, 1] to 1 ± 0.23, and four bring [0.004, 1] to 1 ± 0.14. Narrow matrices learn as well
 # with three, and on a CPU each step costs them up to a tenth of an update.
@@ -31,18 +32,64 @@ _FOUR_STEPS = (
 _NARROW = 256
 
 
-def create_optimizers(
-    model: Transformer, trained: list[Parameter], config: TrainConfig, cluster: Cluster
-) -> list[Optimizer]:
-    linear = {module.weight for module in model.modules() if isinstance(module, torch.nn.Linear)}
-    matrices = [parameter for parameter in trained if parameter in linear]
-    others: dict[str, Any] = {"params": [parameter for parameter in trained if parameter not in linear]}
-    adamw = partial(AdamW, betas=ADAM_BETAS, eps=config.adam_epsilon, fused=True)
-    if config.optimizer == "adamw" or not matrices:
-        return [adamw([{"params": matrices, "decayed": True}, others])]
-    dtype = torch.bfloat16 if config.precision == "bf16" else torch.float32
-    beside = [adamw([others | {"rate": RATE_BESIDE_MUON}])] if others["params"] else []
-    return [*beside, Muon(matrices, dtype, cluster)]
+class ModelOptimizer:
+    """AdamW for all parameters, or Muon for the linear layers' matrices and AdamW for the rest.
+
+    Only their state is saved and loaded. Hyperparameters always come from the recipe, so a resumed run can change them.
+    """
+
+    def __init__(self, model: Transformer, recipe: Recipe, adam_epsilon: float, cluster: Cluster) -> None:
+        self.parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        linear = {module.weight for module in model.modules() if isinstance(module, torch.nn.Linear)}
+        lora_rows = trained_rows(model)
+        matrices = [parameter for parameter in self.parameters if parameter in linear]
+        rows = [parameter for parameter in self.parameters if parameter in lora_rows]
+        others = [parameter for parameter in self.parameters if parameter not in linear and parameter not in lora_rows]
+        self._tables = [parameter for parameter in others if parameter is model.shared._parameters.get("weight")]
+        self._weight_decay = recipe.weight_decay
+
+        # State is stored by position. LoRA's embedding rows come last, as earlier releases had none.
+        adamw = partial(AdamW, betas=ADAM_BETAS, eps=adam_epsilon, weight_decay=0.0, fused=True)
+        last: list[dict[str, Any]] = [{"params": rows, "lr_scale": LR_SCALE_OF_EMBEDDINGS}] if rows else []
+        self.parts: list[Optimizer]
+        if recipe.optimizer == "adamw" or not matrices:
+            groups: list[dict[str, Any]] = [
+                {"params": matrices, "weight_decay": recipe.weight_decay},
+                {"params": others},
+            ]
+            self.parts = [adamw(groups + last)]
+        else:
+            groups = [{"params": others, "lr_scale": LR_SCALE_OF_EMBEDDINGS}, *last]
+            self.parts = [adamw(groups)] if others or rows else []
+            dtype = torch.bfloat16 if recipe.precision == "bf16" else torch.float32
+            self.parts.append(Muon(matrices, recipe.weight_decay, dtype, cluster))
+
+    def step(self, lr: float) -> None:
+        for table in self._tables if self._weight_decay else []:  # by `lr`, like the matrices, whatever its lr_scale
+            table.detach().mul_(1 - lr * self._weight_decay)
+        for optimizer in self.parts:
+            for group in optimizer.param_groups:
+                group["lr"] = lr * group.get("lr_scale", 1)
+            optimizer.step()
+
+    def state_dicts(self) -> list[dict[str, Any]]:
+        return [optimizer.state_dict() for optimizer in self.parts]
+
+    def load_state_dicts(self, saved: list[dict[str, Any]]) -> None:
+        for optimizer, old in zip(reversed(self.parts), reversed(saved), strict=False):
+            parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+            state = {index: _resized(moments, parameters[index]) for index, moments in old["state"].items()}
+            optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+
+
+def _resized(moments: dict[str, Tensor], parameter: Tensor) -> dict[str, Tensor]:
+    """An embedding table may have gained rows, for new language tags, since its optimizer state was saved."""
+
+    def padded(moment: Tensor) -> Tensor:
+        missing = len(parameter) - len(moment) if moment.ndim == 2 else 0
+        return torch.nn.functional.pad(moment, (0, 0, 0, missing)) if missing else moment
+
+    return {name: padded(moment) for name, moment in moments.items()}
 
 
 class Muon(Optimizer):
@@ -52,12 +99,12 @@ class Muon(Optimizer):
     precision that the hardware has, and the processes share the work.
     """
 
-    def __init__(self, matrices: Iterable[Tensor], dtype: torch.dtype, cluster: Cluster) -> None:
+    def __init__(self, matrices: Iterable[Tensor], weight_decay: float, dtype: torch.dtype, cluster: Cluster) -> None:
         by_shape = defaultdict(list)
         for matrix in matrices:
             by_shape[matrix.shape].append(matrix)
         groups = [{"params": alike} for alike in by_shape.values()]
-        super().__init__(groups, {"lr": 0.0, "weight_decay": 0.0, "decayed": True})
+        super().__init__(groups, {"lr": 0.0, "weight_decay": weight_decay})
         self._dtype, self._cluster = dtype, cluster
 
     @torch.no_grad()
@@ -76,8 +123,9 @@ class Muon(Optimizer):
             torch._foreach_add_(matrices, updates.unbind(), alpha=-group["lr"] * 0.2 * max(updates.shape[1:]) ** 0.5)
 
     def _orthogonalized(self, matrices: list[Tensor]) -> Tensor:
+        """[matrices, rows, columns]. Each process does an equal share, and all get all."""
         rank, processes = self._cluster.rank, self._cluster.size
-        each = -(-len(matrices) // processes)
+        each = math.ceil(len(matrices) / processes)
         own = [matrices[(rank * each + index) % len(matrices)] for index in range(each)]  # the last shares wrap round
         done = orthogonalize(torch.stack([matrix.to(self._dtype) for matrix in own])).contiguous()
         if processes == 1:
@@ -88,6 +136,7 @@ class Muon(Optimizer):
 
 
 def orthogonalize(matrices: Tensor) -> Tensor:
+    """Newton-Schulz iteration on [matrices, rows, columns], which it overwrites."""
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalize(matrices.mT.contiguous()).mT
     gram = matrices @ matrices.mT

@@ -1,37 +1,55 @@
-"""A run from start to end: claim the folder, plan, check the machine, loop."""
+"""A run from start to end: claim the folder, plan, check the machine, train."""
 
 import logging
-from collections.abc import Iterable
-from contextlib import ExitStack, nullcontext
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
 import torch
 
-from nmt.checkpoint.checkpoints import OPTIMIZER, Checkpoint, Checkpoints
-from nmt.checkpoint.run_folder import claimed, sharing_failures
-from nmt.config.loading import ConfigSource, load_config, to_yaml, with_defaults
-from nmt.config.schema import Config
+from nmt.checkpoint.checkpoints import OPTIMIZER, Checkpoints
+from nmt.checkpoint.publishing import Publisher
+from nmt.checkpoint.run_folder import RunLog, claimed, sharing_failures
+from nmt.checkpoint.state import State
+from nmt.config.request import HOUSEKEEPING, Request, with_settings
+from nmt.data.transforms.custom import TextTransform
 from nmt.errors import RunError
 from nmt.models.factory import create_model, load_weights, with_vocab_size
 from nmt.models.trainable import choose_trainable
+from nmt.planning import resuming
 from nmt.planning.budget import sustained_flops
-from nmt.planning.defaults import Command
+from nmt.planning.description import describe_corpora, describe_run
+from nmt.planning.memory import MemoryEstimate, check_disk
 from nmt.planning.plan import Plan, make_plan
-from nmt.runtime.devices import keep_freed_memory
+from nmt.planning.recipe import Command
 from nmt.runtime.distributed import Cluster
-from nmt.runtime.files import write_text
-from nmt.runtime.terminal import showing_logs
-from nmt.training import preflight
-from nmt.training.description import describe_corpora, describe_end, describe_run
-from nmt.training.learner import Learner
-from nmt.training.loop import Loop
-from nmt.training.monitor import monitoring
+from nmt.runtime.seeding import restoring_torch_rng, seed_torch
+from nmt.runtime.terminal import progress_bar
+from nmt.runtime.tuning import many_open_files, reserved_heap
+from nmt.training.callbacks.base import Callback, CallbackList, check_callbacks
+from nmt.training.callbacks.display import Display, summary
+from nmt.training.callbacks.model_card import ModelCard
+from nmt.training.callbacks.trackers import tracker_classes, tracking
+from nmt.training.dry_run import check_transforms, find_micro_batch_size
+from nmt.training.engine import Engine
+from nmt.training.saving import Saver
+from nmt.training.schedule import Schedule
 from nmt.training.signals import StopRequests
-from nmt.training.trackers import tracker_classes
-from nmt.training.validation import Validator
+from nmt.training.trainer import Trainer
+from nmt.training.validation import Metric, Validator
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Extensions:
+    """The user's own code."""
+
+    callbacks: Sequence[Callback] = ()
+    transforms: Sequence[TextTransform] = ()
+    metrics: Mapping[str, Metric] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -46,88 +64,132 @@ class Result:
         return str(self.folder)
 
 
-def pretrain(config: ConfigSource, overrides: Iterable[str] = ()) -> Result:
-    """Trains, or resumes, with the defaults for denoising. `config` is a YAML file, a mapping or a Config."""
-    return train(load_config(config, overrides=overrides), "pretrain")
-
-
-def finetune(config: ConfigSource, overrides: Iterable[str] = ()) -> Result:
-    """Trains, or resumes, with the defaults for pairs. `config` is a YAML file, a mapping or a Config."""
-    return train(load_config(config, overrides=overrides), "finetune")
-
-
-@showing_logs()
-def train(config: Config, command: Command) -> Result:
-    config = with_defaults(config, output=f"runs/{command}")
-    run, cluster = Path(str(config.output)).expanduser(), Cluster(config.device)
+def train(request: Request, command: Command, extensions: Extensions) -> Result:
+    check_callbacks(extensions.callbacks)
+    request = replace(request, config=replace(request.config, output=request.config.output or f"runs/{command}"))
+    folder = Path(str(request.config.output)).expanduser()
     with ExitStack() as stack:
-        stack.callback(keep_freed_memory)  # back to the limit that suits a program which goes on
-        resumed = None
+        cluster = stack.enter_context(closing(Cluster(request.config.device)))
+        stack.enter_context(restoring_torch_rng(cluster.device))
+        stack.enter_context(many_open_files())
+        run_log = stack.enter_context(RunLog(folder))
         with cluster.sync_errors():
             if cluster.is_main:
-                stack.enter_context(claimed(run))
-                resumed = Checkpoints(run).newest_intact()
-        stack.enter_context(sharing_failures(run, cluster.rank) if cluster.size > 1 else nullcontext())
-        plan, learner, validator = _prepare(config, command, cluster, run, cluster.gather(resumed)[0])
-        monitor = stack.enter_context(monitoring(run, plan.config, plan.state)) if cluster.is_main else None
-        loop = Loop(plan, learner, validator, cluster, run, monitor)
-        loop.run(stack.enter_context(StopRequests(cluster.launched)))
-        for line in describe_end(plan, loop.schedule.out_of_patience(plan.state), run, cluster.device):
-            log.info(line)
-    return Result(run, plan.state.step, plan.state.best_scores)
+                stack.enter_context(claimed(folder))
+        if cluster.size > 1:
+            stack.enter_context(sharing_failures(folder, cluster.rank))
+
+        plan = _shared_plan(request, command, extensions, cluster, folder)
+        state, settings = plan.initial_state(), plan.config.train
+        schedule = Schedule(plan.recipe, plan.corpora.examples, settings.validate_every or 0, settings.patience or 0)
+        if plan.start.resumed and schedule.finished(state) and _is_complete(plan, state, schedule, cluster):
+            log.info(f"{folder} holds a finished run, and nothing was changed. A larger budget would continue it.")
+            for line in summary(plan, state):
+                log.info(line)
+            return Result(folder, state.step, state.best_scores)
+
+        engine, validator, micro_batch_tokens = _prepare(plan, state, extensions, cluster, stack)
+        settled = with_settings(plan.config, {"train.micro_batch_tokens": micro_batch_tokens})
+        plan = replace(plan, record=replace(plan.record, config=settled))
+        _announce(plan, state, cluster, micro_batch_tokens)
+        saver, callbacks = None, CallbackList()
+        if cluster.is_main:
+            run_log.open()
+            saver = stack.enter_context(closing(Saver(plan, engine, state)))
+            trackers = stack.enter_context(tracking(folder, plan.config, state.step))
+            display = Display(plan, stack.enter_context(progress_bar()))
+            callbacks = CallbackList([display, trackers, ModelCard(plan.info)], extensions.callbacks)
+        trainer = Trainer(plan, state, schedule, engine, validator, cluster, micro_batch_tokens, saver, callbacks)
+        trainer.fit(stack.enter_context(StopRequests(cluster.distributed)))
+    return Result(folder, state.step, state.best_scores)
+
+
+def _shared_plan(request: Request, command: Command, extensions: Extensions, cluster: Cluster, folder: Path) -> Plan:
+    """Every process makes the plan, since each needs the corpora."""
+    with cluster.sync_errors():
+        resumed = Checkpoints(folder).newest_intact() if cluster.is_main else None
+        own_flops = sustained_flops(request.config.train, cluster.device)
+    resumed, [flops] = cluster.broadcast(resumed), cluster.sum(own_flops)
+    with cluster.sync_errors():
+        plan = make_plan(request, command, cluster.device, resumed, flops, extensions.transforms)
+    inputs = plan.record.identity, plan.info.tokenizer.hash
+    if any(other != inputs for other in cluster.gather(inputs)):
+        raise RunError("The processes read different files under the same names. Put the data on a shared disk.")
+    return replace(plan, recipe=cluster.broadcast(plan.recipe))  # a measured loss may round otherwise on another CPU
+
+
+def _is_complete(plan: Plan, state: State, schedule: Schedule, cluster: Cluster) -> bool:
+    """Of a resumed run with no update to make: whether it also got through its last validation and save."""
+    resumed = plan.start.resumed
+    assert resumed
+    for change in plan.changes:
+        if change.setting not in (*HOUSEKEEPING, *plan.record.automatic):
+            raise RunError(
+                f"{plan.folder} holds a run that has made its {state.step:,} updates with {change.setting} "
+                f"{change.before}, not {change.after}, and no update is left for the change to act on. Choose a new "
+                "--output for a new run, or raise the budget to continue this one."
+            )
+    is_validated = not (plan.corpora.dev and schedule.validation_due(state))
+    return cluster.broadcast(is_validated and Publisher(plan.folder).holds_step(state.published_step, resumed))
 
 
 def _prepare(
-    config: Config, command: Command, cluster: Cluster, run: Path, resumed: Checkpoint | None
-) -> tuple[Plan, Learner, Validator]:
+    plan: Plan, state: State, extensions: Extensions, cluster: Cluster, stack: ExitStack
+) -> tuple[Engine, Validator, int]:
+    """Checks all that could fail later, from the cheapest check to the dearest. Also returns the micro-batch size."""
     with cluster.sync_errors():
-        tracker_classes(config.train.trackers)
-        flops = sustained_flops(config.train, cluster.device)
-    [flops] = cluster.sum(flops)
-    with cluster.sync_errors():
-        plan = make_plan(config, command, cluster.device, resumed, flops)
-        validator = Validator(plan, cluster)
-        micro_batch_tokens = preflight.check_memory(plan, cluster)
+        tracker_classes(plan.config.train.trackers)
+        validator = Validator(plan, cluster, extensions.metrics)
+        check_transforms(plan)
+        memory = MemoryEstimate(plan, cluster.device)
+        tokens = memory.fitting_micro_batch(cluster.size)
         if cluster.is_main:
-            preflight.check_disk(plan, run)
-    inputs = plan.identity, plan.info.tokenizer.hash
-    if any(other != inputs for other in cluster.gather(inputs)):
-        raise RunError("The processes read different files under the same names. Put the data on a shared disk.")
+            check_disk(plan, plan.folder)
     with cluster.sync_errors():
-        keep_freed_memory(
-            preflight.expected_bytes(plan, cluster.device, micro_batch_tokens) * (cluster.device.type == "cpu")
+        stack.enter_context(reserved_heap(memory.total(tokens) if cluster.device.type == "cpu" else 0))
+        engine = _create_engine(plan, state, cluster)
+        tokens = find_micro_batch_size(engine, plan, tokens)
+        validator.dry_run(engine.model, tokens)
+    if earlier := plan.start.resumed or plan.start.carried:
+        is_new = earlier.config.train.optimizer != plan.recipe.optimizer
+        engine.load_optimizer(earlier.folder / OPTIMIZER, adapters_only=is_new)
+    engine.wrap_ddp()
+    return engine, validator, min(cluster.gather(tokens))
+
+
+def _create_engine(plan: Plan, state: State, cluster: Cluster) -> Engine:
+    def used_ids() -> torch.Tensor:
+        parts = [store.used_ids() for corpus in plan.corpora.train for store in (corpus.source, corpus.target)]
+        parts += [ids for corpus in plan.corpora.train for ids in vars(corpus.layout).values()]
+        return torch.from_numpy(np.unique(np.concatenate(parts)))
+
+    seed_torch(plan.config.seed, cluster.device)
+    sizes, state_dict = plan.info.config, None
+    if start := plan.start.model:
+        state_dict = with_vocab_size(load_weights(start.folder, start.info.config), sizes.vocab_size)
+    model = create_model(sizes, plan.info.dropout, state_dict)
+    choose_trainable(model, plan.config.model, used_ids)
+    engine = Engine(model.to(cluster.device), plan.recipe, plan.config.train, cluster)
+    if state.loss_scale:
+        engine.scaler.load_state_dict(state.loss_scale)
+    return engine
+
+
+def _announce(plan: Plan, state: State, cluster: Cluster, micro_batch_tokens: int) -> None:
+    lines = list(describe_run(plan, cluster.device, cluster.size, micro_batch_tokens))
+    lines += [line for _, described in describe_corpora(plan) for line in described]
+    if not plan.corpora.dev:
+        lines.append("Dev      none, so the last model is kept, unscored. Give one, or set data.dev_size.")
+    if plan.start.resumed:
+        lines += [f"Resuming at step {state.step:,}.", *(f"{change}." for change in plan.changes)]
+    changed = {change.setting for change in plan.changes}
+    if changed.intersection(resuming.BUDGETS):
+        lines.append(
+            "The model and the recipe stay as chosen for the first budget. A new --output would choose afresh."
         )
-        learner = _create_learner(plan, cluster)
-        micro_batch_tokens = preflight.rehearse(learner, plan, micro_batch_tokens)
-        validator.rehearse(learner.model, micro_batch_tokens)
-    micro_batch_tokens = min(cluster.gather(micro_batch_tokens))
-    plan = replace(
-        plan, config=replace(plan.config, train=replace(plan.config.train, micro_batch_tokens=micro_batch_tokens))
-    )
-    if plan.continues:
-        changed = plan.continues.config.train.optimizer != plan.config.train.optimizer
-        learner.load_optimizers(plan.continues.folder / OPTIMIZER, weights_only=changed)
-    learner.join()
-
-    corpora = (line for _, lines in describe_corpora(plan) for line in lines)
-    for line in (*describe_run(plan, cluster.device, cluster.size, micro_batch_tokens), *corpora):
+    if changed.intersection(resuming.MEASURE) and state.kept:
+        lines.append(
+            f"The dev sets or their measure changed. The best checkpoint, of step {state.kept[-1]:,}, is kept."
+        )
+    for line in lines:
         log.info(line)
-    if resumed:
-        log.info(f"Resuming at step {plan.state.step:,}.")
-    if cluster.is_main:
-        Checkpoints(run).set_aside_after(plan.state.step)
-        write_text(run / "config.yaml", to_yaml(plan.config))
-    return plan, learner, validator
-
-
-def _create_learner(plan: Plan, cluster: Cluster) -> Learner:
-    torch.manual_seed(plan.config.seed)
-    shape, weights = plan.info.config, None
-    if plan.weights and plan.saved_config:
-        weights = with_vocab_size(load_weights(plan.weights, plan.saved_config), shape.vocab_size)
-    model = create_model(shape, plan.info.dropout, weights)
-    choose_trainable(model, plan.config.model)
-    learner = Learner(model.to(cluster.device), plan.config.train, cluster)
-    if plan.state.loss_scale:
-        learner.scaler.load_state_dict(plan.state.loss_scale)
-    return learner

@@ -6,7 +6,7 @@ import threading
 from types import FrameType
 from typing import Any
 
-SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1)
+_NAMES = "SIGTERM", "SIGINT", "SIGUSR1", "SIGHUP"  # Windows lacks the last two
 
 
 class StopRequests:
@@ -27,7 +27,9 @@ class StopRequests:
 
     def __enter__(self) -> "StopRequests":
         if threading.current_thread() is threading.main_thread():
-            self._previous = {number: signal.signal(number, self._receive) for number in SIGNALS}
+            for number in (getattr(signal, name) for name in _NAMES if hasattr(signal, name)):
+                if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN:  # nohup means to go on
+                    self._previous[number] = signal.signal(number, self._receive)
         return self
 
     def __exit__(self, *exception: object) -> None:

@@ -18,11 +18,14 @@ from nmt.config.schema import CorpusConfig, DataConfig, NoiseConfig
 from nmt.data.cache import CACHE_FORMAT, Cache
 from nmt.data.corpus import BLANK, CUT, SPLIT, TOO_LONG, Corpus
 from nmt.data.directions import resolve_corpora
-from nmt.data.examples import ExampleMaker, share_of
+from nmt.data.examples import ExampleBuilder
+from nmt.data.loader import shard
 from nmt.data.overlap import note_overlap
 from nmt.data.sampler import Cursor, Sampler
 from nmt.data.sources.text import shards_of
 from nmt.data.store import ALTERED, Summary, TokenStore, write_store
+from nmt.data.transforms.noise import BartNoise
+from nmt.data.twins import LineHasher
 from nmt.errors import DataError
 from nmt.ragged import Ragged
 from nmt.tokenizer.pieces import PieceTable
@@ -36,10 +39,15 @@ def corpus_of(tokenizer, settings, max_length=32, dev=False):
     return Corpus(spec, tokenizer, max_length, Cache(), dev)
 
 
+def builder_of(corpora, tokenizer, max_length, **noise):
+    noised = [corpus.spec.noise for corpus in corpora]
+    return ExampleBuilder(corpora, [BartNoise(NoiseConfig(**noise), tokenizer, max_length - 2, noised)], 1)
+
+
 def epochs(corpus, tokenizer, max_length=32, **noise):
     sampler = Sampler([corpus.spans], 1, Cursor.start([1.0]))
     while True:
-        yield ExampleMaker([corpus], tokenizer, NoiseConfig(**noise), max_length, 1)(sampler.draw(examples=len(corpus)))
+        yield builder_of([corpus], tokenizer, max_length, **noise)(sampler.draw(examples=len(corpus)))
 
 
 def text_pairs(examples, tokenizer):
@@ -111,18 +119,20 @@ def test_noise_is_fresh_every_epoch_and_spares_tags_and_targets(tokenizer, tmp_p
 
 
 @given(st.integers(1, 5), st.integers(40, 300), st.integers(1, 30))
-def test_processes_and_passes_divide_an_update_without_changing_it(tokenizer, processes, micro_batch_tokens, count):
+def test_processes_and_micro_batches_divide_an_update_without_changing_it(
+    tokenizer, processes, micro_batch_tokens, count
+):
     corpora = [corpus_of(tokenizer, settings, 40) for settings in (pair("dev"), {"text": str(DATA / "mono.dev.de")})]
-    maker = ExampleMaker(corpora, tokenizer, NoiseConfig(), 40, 1)
+    builder = builder_of(corpora, tokenizer, 40)
     draw = Sampler([corpus.spans for corpus in corpora], 1, Cursor.start([0.5, 0.5])).draw(examples=count)
-    passes = [
+    micro_batches = [
         part
         for rank in range(processes)
-        for part in maker.micro_batches(share_of(draw, rank, processes), micro_batch_tokens)
+        for part in builder.micro_batches(shard(draw, rank, processes), micro_batch_tokens)
     ]
-    assert all(0 < max(len(part.source.ids), len(part.target.ids)) <= micro_batch_tokens for part in passes)
+    assert all(0 < max(len(part.source.ids), len(part.target.ids)) <= micro_batch_tokens for part in micro_batches)
     divided, whole = (
-        sorted(p for x in xs for p in zip(x.source, x.labels, strict=True)) for xs in (passes, [maker(draw)])
+        sorted(p for x in xs for p in zip(x.source, x.labels, strict=True)) for xs in (micro_batches, [builder(draw)])
     )
     assert divided == whole
 
@@ -215,7 +225,7 @@ def test_dev_lines_that_training_has_too_are_reported(tokenizer, tmp_path):
     dev = corpus_of(
         tokenizer, own_pair(tmp_path, ["a a a a a a a a a dog", "the dog", "Koch"], ["Hund", "x", "y"], "dev"), dev=True
     )
-    note_overlap(dev, [train], Cache())
+    assert note_overlap(dev, [train], LineHasher(tokenizer), Cache()) == 0
     assert list(dev.report) == [
         "1 line whose source also occurs in training (line 2)",
         "1 line whose target also occurs in training (line 1)",
@@ -244,7 +254,7 @@ def test_a_store_reads_past_two_billion_lines_and_four_billion_tokens(tmp_path):
     CACHE_FORMAT.write(tmp_path / "store.json", asdict(Summary(shards=[lines], tokens=tokens)))
     store = TokenStore(tmp_path)
     assert list(Ragged.from_spans(store.ids, *store.spans(2**31, 2))) == [[7], [8, 9]]
-    assert store.line_starts(np.array([tokens - 3]), np.array([3])).tolist() == [0, 1]
+    assert list(store.line_starts(np.array([tokens - 3]), np.array([3]))) == [[0, 1]]
 
 
 def test_another_tokenizer_never_gets_the_cached_ids(tokenizer, tmp_path):

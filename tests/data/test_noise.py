@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import nmt
 from nmt.config.schema import NoiseConfig
 from nmt.data.sources.text import read_lines
-from nmt.data.transforms.noise import Noise
+from nmt.data.transforms.noise import BartNoise
 from nmt.runtime.randomness import fold_in
 from tests.helpers import CORPORA, DATA, lines_of, write_lines
 
@@ -19,7 +19,7 @@ WORDS = sorted({word for line in lines_of(DATA / "mono.de") for word in line.spl
 def noised(tokenizer, lines, room=10_000, seed=1, first=0, **settings):
     keys = fold_in(seed, first + np.arange(len(lines)))
     config = NoiseConfig(**{"random_ratio": 0, "permute_ratio": 0} | settings)
-    return Noise(config, tokenizer, room)(tokenizer.encode(lines), keys)
+    return BartNoise(config, tokenizer, room).corrupt(tokenizer.encode(lines), keys)
 
 
 def noised_words(tokenizer, lines, **settings):

@@ -7,11 +7,11 @@ import signal
 import sys
 
 from nmt.cli import main
-from nmt.training.learner import Learner
+from nmt.training.engine import Engine
 
 if __name__ == "__main__":
     fault, rank, number, *arguments = sys.argv[1:]
-    update, save, count = Learner.update, Learner.save_optimizers, itertools.count(1)
+    update, save, count = Engine.update, Engine.save_optimizer, itertools.count(1)
 
     def faulty_update(self, *given):
         strikes = next(count) == int(number) and os.getenv("RANK", "0") == rank
@@ -20,10 +20,10 @@ if __name__ == "__main__":
         if strikes and fault.startswith("SIG"):
             os.kill(os.getpid(), signal.Signals[fault])
         if strikes and fault == "kill-in-save":
-            Learner.save_optimizers = lambda *given: (save(*given), os.kill(os.getpid(), signal.SIGKILL))
+            Engine.save_optimizer = lambda *given: (save(*given), os.kill(os.getpid(), signal.SIGKILL))
         factor = math.inf if strikes and fault == "overflow" else 1
         with self.model.encoder.layers[0].fc1.weight.register_hook(lambda gradient: gradient * factor):
             return update(self, *given)
 
-    Learner.update = faulty_update
+    Engine.update = faulty_update
     main(arguments)

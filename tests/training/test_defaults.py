@@ -5,14 +5,15 @@ import torch
 
 import nmt
 from nmt.config.loading import load_config
+from nmt.config.request import Request
 from nmt.planning.plan import make_plan
 from nmt.tokenizer import training
 from tests.helpers import DATA, assert_same_bits, pair, rows, sample_pair, settings
 
 
 def chosen(*overrides, flops=0.0, train=None):
-    config = load_config({"data": {"train": train or [pair("train")]}}, overrides=overrides)
-    return make_plan(config, "finetune", torch.device("cpu"), None, flops).config
+    config = load_config({"data": {"train": train or [pair("train")], "dev_size": 0}}, overrides=overrides)
+    return make_plan(Request.load(config), "finetune", torch.device("cpu"), None, flops).config
 
 
 def test_the_more_often_the_data_repeats_the_stronger_the_regularization():

@@ -11,15 +11,15 @@ import nmt
 from nmt.checkpoint.checkpoints import Checkpoints
 from nmt.errors import Interrupted, NmtError, RunError
 from nmt.runtime.files import staged
-from nmt.training.learner import Learner
+from nmt.training.engine import Engine
 from tests.helpers import DATA, assert_same_bits, last_checkpoint, lines_of, pair, rows, sample_pair, settings
 
 
 @contextmanager
 def during_update(number, action):
-    update, count = Learner.update, iter(range(1, 1000))
+    update, count = Engine.update, iter(range(1, 1000))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Learner, "update", lambda *given: (next(count) == number and action(), update(*given))[1])
+        patch.setattr(Engine, "update", lambda *given: (next(count) == number and action(), update(*given))[1])
         yield
 
 
@@ -155,8 +155,9 @@ def test_changed_settings_never_cost_the_best_model_or_a_milestone(tmp_path, cap
     )
     best, before = last_checkpoint(run).state.best_step, (run / "model" / "model.safetensors").read_bytes()
     assert Checkpoints(run).steps() == [best, 25, 50, 60]
-    nmt.finetune(settings(run, *overfitting, "generate.beam=2", train=[train], dev=[dev] * with_dev, tokenizer={}))
-    assert Checkpoints(run).steps() == [best, 25, 50, 60]
+    no_dev = [] if with_dev else ["data.dev=[]"]
+    nmt.finetune({"output": run}, ["train.steps=61", "generate.beam=2", "train.keep_every=null", *no_dev])
+    assert Checkpoints(run).steps() == [best, 25, 50, 61]
     assert ((run / "model" / "model.safetensors").read_bytes() == before) == with_dev
     assert nmt.load(run).info.search.beam == 2
     assert "vocab_size" not in caplog.text
@@ -174,7 +175,7 @@ def test_patience_runs_out_at_the_same_step_after_a_resume(tmp_path):
     straight = nmt.finetune(settings(tmp_path / "straight", *options, **data))
     with during_update(straight.step - 15, lambda: os.kill(os.getpid(), signal.SIGTERM)), pytest.raises(Interrupted):
         nmt.finetune(settings(tmp_path / "run", *options, **data))
-    assert last_checkpoint(tmp_path / "run").state.stale == 1
+    assert last_checkpoint(tmp_path / "run").state.num_bad_validations == 1
     assert nmt.finetune(settings(tmp_path / "run", *options, **data)).step == straight.step < 400
 
 

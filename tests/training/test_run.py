@@ -16,16 +16,17 @@ import nmt
 from benchmarks.training import stock
 from nmt.checkpoint.checkpoints import Checkpoints
 from nmt.config.loading import load_config
-from nmt.data.examples import Examples
+from nmt.config.request import Request
 from nmt.data.sampler import Sampler
 from nmt.errors import ConfigError, DataError, RunError
+from nmt.models.batch import Batch
 from nmt.models.factory import create_model
+from nmt.planning import memory
 from nmt.planning.plan import make_plan
 from nmt.ragged import Ragged
 from nmt.tokenizer.pieces import PieceTable
 from nmt.tokenizer.storage import save_tokenizer
-from nmt.training import preflight
-from nmt.training.learner import Learner, to_batch
+from nmt.training.engine import Engine
 from tests.helpers import (
     DATA,
     assert_same_bits,
@@ -116,12 +117,13 @@ def test_a_budget_in_minutes_warms_up_decays_and_ends(tmp_path):
 
 
 @pytest.mark.parametrize("optimizer", ["muon", "adamw"])
-@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
-def test_every_optimizer_learns_alike_in_every_precision(tmp_path, optimizer, precision):
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_every_optimizer_learns_in_half_precision_as_in_fp32(tmp_path, optimizer, precision):
     common = f"train.optimizer={optimizer}", "train.steps=12", "train.lr=0.01", "train.batch_tokens=128"
     exact = rows(nmt.finetune(settings(tmp_path / "fp32", *common)))
     actual = rows(nmt.finetune(settings(tmp_path / "run", *common, f"train.precision={precision}")))
     assert actual[-1]["loss"] < actual[0]["loss"] - 0.3
+    assert actual[-1]["loss"] != exact[-1]["loss"]
     assert actual[0]["grad_norm"] == pytest.approx(exact[0]["grad_norm"], rel=0.15)
     assert actual[-1]["loss"] == pytest.approx(exact[-1]["loss"], abs=0.25)
 
@@ -184,7 +186,7 @@ def test_a_huge_vocabulary_is_refused_by_name_before_it_is_allocated(tokenizer, 
     for number in range(100_000 - len(tokenizer)):
         table.add([f"word{number}"])
     save_tokenizer(replace(tokenizer, backend=table.backend()), tmp_path, "en", "de")
-    monkeypatch.setattr(preflight, "free_memory", lambda device: 2**31)
+    monkeypatch.setattr(memory, "free_memory", lambda device: 2**31)
     with pytest.raises(RunError, match=r"vocabulary of 100,000 \(tokenizer\.vocab_size\)"):
         nmt.finetune(settings(tmp_path / "run", "model.d_model=2048", f"tokenizer.path={tmp_path}"))
 
@@ -208,16 +210,19 @@ def test_the_micro_batch_shrinks_until_the_worst_pass_fits(tmp_path, monkeypatch
 
 
 def test_the_memory_estimate_covers_what_autograd_keeps(trained):
-    plan, kept = make_plan(load_config(trained / "config.yaml"), "finetune", torch.device("cpu"), None), {}
-    model, length = create_model(plan.info.config, plan.info.dropout), plan.train[0].report.longest_target
+    plan, kept = (
+        make_plan(Request.load(load_config(trained / "config.yaml")), "finetune", torch.device("cpu"), None),
+        {},
+    )
+    model, length = create_model(plan.info.config, plan.info.dropout), plan.corpora.train[0].report.longest_target
 
     def keep(tensor):
         kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
         return tensor
 
     with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
-        loss = model(to_batch(Examples(*[Ragged.from_lists([[5] * length] * 100)] * 3), model))
-    estimate = 100 * length * preflight.bytes_per_token(plan, model.device)
+        loss = model(Batch.build(*[Ragged.from_lists([[5] * length] * 100)] * 3, model.device))
+    estimate = 100 * length * memory.MemoryEstimate(plan, model.device).per_token
     assert loss.total.requires_grad
     assert estimate / 3 < sum(kept.values()) < estimate
 
@@ -235,14 +240,14 @@ def test_the_best_model_is_kept_and_patience_stops_the_run(tmp_path):
 
 def poison(monkeypatch, calls):
     """Makes the gradient NaN in the given updates, counted from 1."""
-    update, count = Learner.update, iter(range(1, 1000))
+    update, count = Engine.update, iter(range(1, 1000))
 
     def poisoned(self, *arguments):
         factor = math.nan if next(count) in calls else 1
         with self.model.shared.weight.register_hook(lambda gradient: gradient * factor):
             return update(self, *arguments)
 
-    monkeypatch.setattr(Learner, "update", poisoned)
+    monkeypatch.setattr(Engine, "update", poisoned)
 
 
 def test_a_non_finite_update_is_skipped_and_does_not_count(tmp_path, monkeypatch):
@@ -291,8 +296,11 @@ def test_the_fast_path_learns_what_the_plain_transformers_loop_does_on_the_same_
         "train.weight_decay=0.1",
     )
     config = settings(tmp_path / "run", f"model.init={start}", "model.dropout=0", *recipe)
-    plan = make_plan(config, "finetune", torch.device("cpu"), None)
-    sampler, maker = Sampler([plan.train[0].spans], config.seed, plan.state.cursor), plan.example_maker(plan.train, 1)
+    plan = make_plan(Request.load(config), "finetune", torch.device("cpu"), None)
+    sampler, maker = (
+        Sampler([plan.corpora.train[0].spans], config.seed, plan.initial_state().cursor),
+        plan.example_builder(plan.corpora.train, 1),
+    )
     batches = [stock.padded(stock.sequences(maker(sampler.draw(256)))) for _ in range(30)]
     job = {"device": "cpu", "precision": "fp32", "lr": 0.003, "label_smoothing": 0.1}
     theirs = [
@@ -304,8 +312,8 @@ def test_the_fast_path_learns_what_the_plain_transformers_loop_does_on_the_same_
 
 @pytest.mark.slow
 def test_a_compiled_run_learns_the_same_and_compiles_only_before_its_first_update(tmp_path, monkeypatch):
-    plain, update = nmt.finetune(settings(tmp_path / "plain", "train.steps=12")), Learner.update
-    monkeypatch.setattr(Learner, "update", torch.compiler.set_stance("fail_on_recompile")(update))
+    plain, update = nmt.finetune(settings(tmp_path / "plain", "train.steps=12")), Engine.update
+    monkeypatch.setattr(Engine, "update", torch.compiler.set_stance("fail_on_recompile")(update))
     compiled = nmt.finetune(settings(tmp_path / "compiled", "train.steps=12", "train.compile=true"))
     assert torch._dynamo.utils.counters["stats"]["unique_graphs"] >= 3
     assert [row["loss"] for row in rows(compiled)] == pytest.approx([row["loss"] for row in rows(plain)], abs=1e-3)

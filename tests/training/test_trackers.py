@@ -14,7 +14,7 @@ def test_tensorboard_and_other_trackers_get_every_step(tmp_path):
         logged = EventAccumulator(str(folder)).Reload().Scalars("loss")
         assert [event.value for event in logged] == pytest.approx([row["loss"] for row in rows(tmp_path)])
     with pytest.raises(ConfigError, match="Did you mean wandb"):
-        nmt.finetune(settings(tmp_path, "train.trackers=[wanb]"))
+        nmt.finetune(settings(tmp_path / "other", "train.trackers=[wanb]"))
 
 
 @pytest.mark.slow

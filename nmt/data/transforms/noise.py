@@ -1,12 +1,14 @@
 """BART's noise on whole words and sentences, for many examples at once."""
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nmt.config.schema import NoiseConfig
+from nmt.data.transforms.base import Pairs
 from nmt.data.transforms.sentences import Marks, punctuation
 from nmt.ragged import Ints, Ragged, positions_of, starts_of
 from nmt.runtime.randomness import Keys, fold_in, uniform
@@ -15,17 +17,27 @@ from nmt.tokenizer.wrapper import Flags, Tokenizer
 _BUDGET, _LENGTH, _PLACE, _CHOICE, _ORDER, _DELETION, _REPLACEMENT, _TOKEN = range(1, 9)  # streams of an example's key
 
 
-class Noise:
-    def __init__(self, config: NoiseConfig, tokenizer: Tokenizer, room: int) -> None:
-        """`room` is how many subwords and masks a source may have."""
-        self._config, self._tokenizer, self._room = config, tokenizer, room
+class BartNoise:
+    """Sentence permutation, word deletion and text infilling, on the sources of the corpora that ask for noise."""
+
+    def __init__(self, config: NoiseConfig, tokenizer: Tokenizer, room: int, noised: Sequence[bool] = ()) -> None:
+        """`room` is how many subwords and masks a source may have. `noised` has an entry for each corpus."""
+        self._config, self._tokenizer, self._room, self._noised = config, tokenizer, room, np.array(noised)
         self._ordinary = np.flatnonzero(~tokenizer.is_special)
         mean = config.mean_span_words
         masses = [math.exp(k * math.log(mean) - mean - math.lgamma(k + 1)) for k in range(int(4 * mean) + 20)]
         self._poisson = np.cumsum(masses)
 
-    def __call__(self, text: Ragged, keys: Keys, line_starts: Ints | None = None) -> Ragged:
-        """An example's result depends on its own text and key alone. `line_starts` are sentence breaks too."""
+    def __call__(self, pairs: Pairs) -> Pairs:
+        rows = np.flatnonzero(self._noised[pairs.corpus])
+        if not len(rows):
+            return pairs
+        chosen = pairs if len(rows) == len(pairs) else pairs.take(rows)
+        line_starts = chosen.line_starts.ids + np.repeat(starts_of(chosen.source.lengths), chosen.line_starts.lengths)
+        return pairs.with_sources(rows, self.corrupt(chosen.source, chosen.keys, line_starts))
+
+    def corrupt(self, text: Ragged, keys: Keys, line_starts: Ints | None = None) -> Ragged:
+        """`line_starts` are indices into `text.ids` at which a sentence begins, whatever the punctuation."""
         if self._config.permute_ratio:
             text = self._permuted(text, keys, line_starts)
         if self._config.delete_ratio:
@@ -43,6 +55,7 @@ class Noise:
 
     def _permuted(self, text: Ragged, keys: Keys, line_starts: Ints | None) -> Ragged:
         """Picks each sentence with the stated chance, and shuffles the picked ones among their places."""
+        # A sentence begins at a word whose nearest earlier token, closing quotes and brackets aside, ends one.
         ends, closers = (marks(text.ids) for marks in self._punctuation)
         last_solid = np.maximum.accumulate(np.where(closers, 0, np.arange(len(text.ids))))
         begins = self._word_begins(text) & ~closers & np.roll(ends[np.maximum(last_solid, _own_start(text))], 1)
@@ -87,7 +100,12 @@ class Noise:
         return Ragged(ids, text.lengths + _totals(example, 1 - hidden, len(text)))
 
     def _spans(self, words: Ints, keys: Keys) -> tuple[Ints, Ints, Ints]:
-        """The example, first word and length of each span, in the order of the text."""
+        """The example, first word and length of each span, in the order of the text.
+
+        Take 8 words and a budget of 3. The 5 words that stay have 6 gaps around them: _a_b_c_d_e_. If the lengths
+        drawn are [2, 4, ...], the spans have 2 words and 1. Shuffled into gaps 1 and 4, they give a X X b c d X e:
+        a span starts at its gap's number plus the words of the spans before it, here 1 + 0 and 4 + 2.
+        """
         # Rounding at random keeps the ratio true on average even for lines of two or three words.
         ratio = self._config.mask_ratio / (1 - self._config.delete_ratio)  # both are shares of the clean text
         budget = (ratio * words + uniform(fold_in(keys, _BUDGET))).astype(np.int64)
@@ -101,6 +119,7 @@ class Noise:
         left = budget[example] - (_running(example, lengths) - lengths)
         used = left > 0
 
+        # `gap` counts through all examples, and each has one gap more than it has words that stay.
         gap = _shuffle(example, _draws(keys, _PLACE, gaps))[used]
         order = np.argsort(gap)
         gap, lengths = gap[order], np.minimum(lengths, left)[used][order]
@@ -108,14 +127,17 @@ class Noise:
 
 
 def _owners(counts: Ints) -> Ints:
+    """The example of each item: counts [2, 3] give [0, 0, 1, 1, 1]."""
     return np.repeat(np.arange(len(counts)), counts)
 
 
 def _own_start(text: Ragged) -> Ints:
+    """For each token, where its example starts: lengths [2, 3] give [0, 0, 2, 2, 2]."""
     return np.repeat(starts_of(text.lengths), text.lengths)
 
 
 def _count(flags: Flags, text: Ragged) -> Ints:
+    """How many of each example's tokens are flagged."""
     return np.add.reduceat(flags, starts_of(text.lengths), dtype=np.int64)
 
 
@@ -130,6 +152,7 @@ def _shuffle(example: Ints, draws: Keys) -> Ints:
 
 
 def _totals(example: Ints, values: Ints, count: int) -> Ints:
+    """The sum of the values that belong to each of `count` examples."""
     return np.bincount(example, values, count).astype(np.int64)
 
 

@@ -48,6 +48,7 @@ def training_arguments(script: Script, flags: Flags, processes: int, on_gpu: boo
     settings |= _sizes(flags, pretraining, processes, settings.get("model.init"))
     settings |= _data(flags, pretraining, settings["data.temperature"])
     settings |= _recipe(flags, settings, on_gpu)
+    settings["data.dev_size"] = 0  # YANMTT trains on every line
     if not pretraining:
         settings |= {f"generate.{name}": value for name, value in search_settings(flags).items()}
     given = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in settings.items() if value is not None)

@@ -1,34 +1,25 @@
 """Shows what a run would train on, without training."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterator
 
+import torch
 from rich.text import Text
 
-from nmt.config.loading import ConfigSource, load_config
 from nmt.data.corpus import Corpus
-from nmt.data.sampler import Cursor, Sampler
-from nmt.planning.budget import sustained_flops
-from nmt.planning.plan import Plan, make_plan
-from nmt.runtime.devices import choose_device
-from nmt.runtime.terminal import printable, showing_logs
+from nmt.data.sampler import Cursor
+from nmt.planning.description import describe_corpora, describe_run
+from nmt.planning.memory import MemoryEstimate
+from nmt.planning.plan import Plan
+from nmt.runtime.terminal import printable
 from nmt.tokenizer.wrapper import Tokenizer
-from nmt.training.description import describe_corpora, describe_run
-from nmt.training.preflight import largest_pass
 
 _BAR = 40  # characters
 
 
-@showing_logs()
-def inspect(config: ConfigSource, overrides: Iterable[str] = (), *, examples: int = 3) -> Text:
-    """The run's choices, each corpus's figures, and its first examples as the model will see them. Print the result."""
-    settings = load_config(config, overrides=overrides)
-    device = choose_device(settings.device)
-    only_text = all(corpus.text for corpus in settings.data.train)
-    plan = make_plan(
-        settings, "pretrain" if only_text else "finetune", device, None, sustained_flops(settings.train, device)
-    )
-    lines = list(describe_run(plan, device, 1, largest_pass(plan, device, 1)))
+def inspection(plan: Plan, device: torch.device, examples: int) -> Text:
+    lines = list(describe_run(plan, device, 1, MemoryEstimate(plan, device).wanted_micro_batch(1)))
     for corpus, described in describe_corpora(plan):
         lines += ["", *described, *(f"         {line}" for line in _figures(corpus))]
     return Text("\n").join([*(Text(printable(line)) for line in lines), *_examples(plan, examples)])
@@ -45,18 +36,18 @@ def _figures(corpus: Corpus) -> Iterator[str]:
     counts = corpus.report.histogram
     used = [power for power, count in enumerate(counts) if count]
     for power in range(used[0], used[-1] + 1):
-        bar = "#" * -(-_BAR * counts[power] // max(counts))
+        bar = "#" * math.ceil(_BAR * counts[power] / max(counts))
         yield f"{f'{2**power // 2 + 1}-{2**power}':>10} tokens {counts[power]:>13,} {bar}"
 
 
 def _examples(plan: Plan, count: int) -> Iterator[Text]:
-    seed, tables = plan.config.seed, [corpus.spans for corpus in plan.train]
-    maker = plan.example_maker(plan.train, seed)
+    corpora = plan.corpora.train
+    builder = plan.example_builder(corpora, plan.config.seed)
     # With equal shares the corpora take turns, and each still gives its own examples in its own order.
-    draw = Sampler(tables, seed, Cursor.start([1 / len(tables)] * len(tables))).draw(examples=count * len(tables))
-    for index, corpus in enumerate(plan.train):
+    draw = plan.sampler(Cursor.start([1 / len(corpora)] * len(corpora))).draw(examples=count * len(corpora))
+    for index, corpus in enumerate(corpora):
         yield Text(printable(f"\nExamples from {corpus.name}"), "bold")
-        made = maker(draw[index :: len(tables)])
+        made = builder(draw[index :: len(corpora)])
         for sides in zip(made.source, made.target, made.labels, strict=True):
             for role, ids in zip(("\n  encoder", "  decoder", "  labels "), sides, strict=True):
                 yield Text(f"{role}  ") + _highlighted(ids, plan.info.tokenizer)

@@ -1,0 +1,104 @@
+"""Checks that the machine can hold the run before anything is allocated, so that it fails at once or not at all."""
+
+import shutil
+from functools import cached_property
+from pathlib import Path
+
+import torch
+
+from nmt.checkpoint.checkpoints import Checkpoints
+from nmt.errors import RunError
+from nmt.models.loss import TILE_LOGITS, block_rows
+from nmt.models.packing import LENGTH_STEP
+from nmt.models.trainable import trainable_parameters
+from nmt.planning.plan import Plan
+from nmt.runtime.devices import free_memory
+
+MAX_MICRO_BATCH_TOKENS = {"cpu": 4096, "cuda": 65536}  # larger micro-batches are no faster
+USABLE_MEMORY = 0.85  # the rest is for fragmentation and for what the estimates miss
+OPTIMIZER_BYTES = 8  # per parameter: AdamW's two moments, or Muon's one and its workspace
+
+
+def gigabytes(size: float) -> str:
+    return f"{size / 1e9:,.2f} GB"
+
+
+def micro_batch_too_large(tokens: int) -> RunError:
+    return RunError(
+        f"A micro-batch of {tokens:,} tokens does not fit in memory. "
+        "Lower train.micro_batch_tokens or data.max_length, or set train.recompute=true."
+    )
+
+
+class MemoryEstimate:
+    """Of one process, in bytes."""
+
+    def __init__(self, plan: Plan, device: torch.device) -> None:
+        self._plan, self._device = plan, device
+
+    @cached_property
+    def fixed(self) -> int:
+        """Weights, gradients and optimizer state, the loss's block of logits, and its gradient for the embeddings."""
+        model, device = self._plan.info.config, self._device
+        learning = (4 + OPTIMIZER_BYTES) * trainable_parameters(model, self._plan.config.model)
+        logits = block_rows(model.vocab_size, model.d_model, device) * model.vocab_size + 2 * TILE_LOGITS[device.type]
+        return 4 * model.parameters + learning + 8 * model.vocab_size * model.d_model + 4 * logits
+
+    @cached_property
+    def per_token(self) -> int:
+        """The activations of one source token and one target token, estimated from above."""
+        plan, model, dropout = self._plan, self._plan.info.config, self._plan.info.dropout
+        scores = 0  # only the CPU's eager attention keeps them
+        if self._device.type == "cpu":
+            scores = (plan.corpora.longest + LENGTH_STEP) * model.heads * (3 if dropout.attention_dropout else 1)
+        attention = 9 * model.d_model + scores
+        encoder_layer = attention + 3 * model.d_model + (3 if dropout.activation_dropout else 2) * model.ffn_dim
+        decoder_layer = encoder_layer + attention
+        kept = model.encoder_layers * encoder_layer + model.decoder_layers * decoder_layer
+        if plan.config.train.recompute:
+            kept = decoder_layer + (model.encoder_layers + model.decoder_layers) * model.d_model
+        return (4 if plan.recipe.precision == "fp32" else 3) * plan.recipe.forward_passes * (kept + decoder_layer)
+
+    def total(self, micro_batch_tokens: int) -> int:
+        """What a long run adds to its process. On a CPU, freed memory that is kept for speed fragments."""
+        return self.fixed + micro_batch_tokens * self.per_token * (2 if self._device.type == "cpu" else 1)
+
+    def wanted_micro_batch(self, world_size: int) -> int:
+        """The size to try first: the one given or used before, but no more than an update can fill."""
+        plan, earlier = self._plan, self._plan.start.resumed or self._plan.start.carried
+        size = plan.config.train.micro_batch_tokens or (earlier and earlier.config.train.micro_batch_tokens)
+        per_epoch = sum(max(c.report.source_tokens, c.report.target_tokens) for c in plan.corpora.train)
+        per_update = per_epoch / plan.recipe.batch.updates_per_epoch(plan.corpora)
+        useful = int(1.25 * per_update / world_size) + plan.info.max_length
+        return max(min(size or MAX_MICRO_BATCH_TOKENS[self._device.type], useful), plan.corpora.longest)
+
+    def fitting_micro_batch(self, world_size: int) -> int:
+        """The largest size that should fit. A run for which none can is refused."""
+        plan, model, free = self._plan, self._plan.info.config, free_memory(self._device)
+        room = int((USABLE_MEMORY * free - self.fixed) / self.per_token)
+        if room <= 0:
+            embeddings_dominate = 2 * model.vocab_size * model.d_model > model.parameters
+            culprit = (
+                f"the vocabulary of {model.vocab_size:,} (tokenizer.vocab_size) or " if embeddings_dominate else ""
+            )
+            raise RunError(
+                f"Training {model.parameters:,} parameters needs {gigabytes(self.fixed)} of memory per process, but "
+                f"{self._device.type} has {gigabytes(free)} free. Reduce {culprit}model.d_model ({model.d_model:,}), "
+                f"model.ffn_dim ({model.ffn_dim:,}) or the number of layers."
+            )
+        wanted = self.wanted_micro_batch(world_size)
+        tokens = wanted if plan.config.train.micro_batch_tokens else max(min(wanted, room), plan.corpora.longest)
+        if tokens > room and self._device.type == "cpu":  # a GPU reports a lack of memory, so there the dry run decides
+            raise micro_batch_too_large(tokens)
+        return tokens
+
+
+def check_disk(plan: Plan, run: Path) -> None:
+    weights = 4 * plan.info.config.parameters
+    checkpoints = max(plan.config.train.keep + 2 - len(Checkpoints(run).steps()), 1)  # the best, and one being written
+    needed, free = (3 * checkpoints + 2) * weights, shutil.disk_usage(run).free
+    if needed > free:
+        raise RunError(
+            f"Checkpoints need {gigabytes(needed)}, but the disk of {run} has {gigabytes(free)} free. "
+            "Free some space, lower train.keep or choose another --output."
+        )

@@ -1,0 +1,140 @@
+"""Where a run starts from. Each kind of start has one function, which ends with the settings that it leads to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from nmt.checkpoint.checkpoints import RECORD, Checkpoint, Checkpoints, damage_in
+from nmt.checkpoint.state import Identity
+from nmt.config.request import Request, with_settings
+from nmt.config.schema import Config
+from nmt.data.cache import Cache
+from nmt.data.directions import resolve_corpora
+from nmt.data.spec import CorpusSpec
+from nmt.errors import ConfigError, DataError, path_suggestion
+from nmt.models.folder import ModelInfo, read_info
+from nmt.models.hub import find_model
+from nmt.models.weights import weight_files
+from nmt.planning import resuming
+from nmt.runtime.files import file_hash, key_of
+from nmt.tokenizer.storage import load_tokenizer
+from nmt.tokenizer.wrapper import Tokenizer
+
+_OPTIMIZER_SETTINGS = "train.optimizer", "train.lr", "train.schedule", "train.warmup_steps", "train.weight_decay"
+_CHOSEN_FOR_THE_CORPORA = "train.batch_tokens", "train.batch_examples", "train.r_drop", "model.dropout", "data.dev_size"
+
+
+@dataclass(frozen=True)
+class InitialModel:
+    folder: Path
+    info: ModelInfo
+
+
+@dataclass(frozen=True, kw_only=True)
+class Start:
+    config: Config  # the request, with what it inherits from an earlier run
+    train: list[CorpusSpec]
+    dev: list[CorpusSpec]
+    identity: Identity
+    tokenizer: Tokenizer | None  # None: one is built
+    model: InitialModel | None  # None: the weights are drawn at random
+    resumed: Checkpoint | None = None  # the run's own
+    carried: Checkpoint | None = None  # another run's, whose optimizer this one takes over
+
+
+def find_start(request: Request, resumed: Checkpoint | None, cache: Cache) -> Start:
+    if resumed:
+        return _resumed_start(request, resumed, cache)
+    if not request.config.train.reset_optimizer:
+        return _carried_start(request, cache)
+    return _fresh_start(request.config, _init_path(request.config), cache)
+
+
+def _fresh_start(config: Config, init_path: Path | None, cache: Cache) -> Start:
+    """From scratch, or from a model's weights with a new optimizer."""
+    model = InitialModel(init_path, read_info(init_path)) if init_path else None
+    tokenizer = _tokenizer(config.tokenizer.path, model)
+    languages = tokenizer.languages if tokenizer else []
+    train, dev = resolve_corpora(config.data, languages, tokenizer)
+    identity = Identity(_init_hash(init_path), languages, _fingerprints(train, cache), _fingerprints(dev, cache))
+    return Start(config=config, train=train, dev=dev, identity=identity, tokenizer=tokenizer, model=model)
+
+
+def _carried_start(request: Request, cache: Cache) -> Start:
+    """From another run's checkpoint, with its optimizer, its schedule and its step."""
+    carried = Checkpoint.read(_checkpoint_path(str(request.config.model.init)))
+    fresh = _fresh_start(request.config, carried.folder, cache)
+    same_corpora = fresh.identity.train == carried.run.identity.train
+    names = _OPTIMIZER_SETTINGS + (_CHOSEN_FOR_THE_CORPORA if same_corpora else ())
+    config = resuming.inherited(request, carried.config, names)
+    resuming.require_usable_optimizer(config, carried)
+    return replace(fresh, config=config, carried=carried)
+
+
+def _resumed_start(request: Request, resumed: Checkpoint, cache: Cache) -> Start:
+    """From the run's own checkpoint. Whatever the request leaves out stays as it was."""
+    saved = resumed.run
+    config = resuming.inherited(request, saved.config, resuming.inheritable(saved))
+    if "data.dev" in request.stated and config.data.dev:  # the size applies only where no dev set is given
+        config = with_settings(config, {"data.dev_size": saved.config.data.dev_size})
+    resuming.require_same_settings(config, resumed)
+    # Under its old name, the initial model need not exist any more: the checkpoint has all that came from it.
+    if config.model.init != saved.config.model.init and _init_hash(_init_path(config)) != saved.identity.init_hash:
+        resuming.refuse_other_run(resumed, f"its model.init is {saved.config.model.init}, not {config.model.init}")
+
+    model, path = InitialModel(resumed.folder, read_info(resumed.folder)), config.tokenizer.path
+    is_gone = path == saved.config.tokenizer.path and not Path(path or "").expanduser().exists()
+    tokenizer = _tokenizer(None if is_gone else path, model)
+    try:
+        train, dev = resolve_corpora(config.data, saved.identity.languages, tokenizer)
+        prints = _fingerprints(train, cache), _fingerprints(dev, cache)
+    except DataError as error:
+        if config.data.dev and "data.dev" not in request.stated:
+            raise DataError(f"{error} The run keeps its dev sets: give them again, or data.dev=[] for none.") from None
+        raise
+    identity = Identity(saved.identity.init_hash, saved.identity.languages, *prints)
+    resuming.require_same_corpora(train, identity, resumed)
+    return Start(
+        config=config, train=train, dev=dev, identity=identity, tokenizer=tokenizer, model=model, resumed=resumed
+    )
+
+
+def _init_path(config: Config) -> Path | None:
+    if not config.model.init:
+        return None
+    return find_model(config.model.init) if config.train.reset_optimizer else _checkpoint_path(config.model.init)
+
+
+def _checkpoint_path(name: str) -> Path:
+    path = Path(name).expanduser()
+    if (path / RECORD).exists() and not damage_in(path):
+        return path
+    if newest := Checkpoints(path).newest_intact():
+        return newest.folder
+    raise ConfigError(
+        f"train.reset_optimizer: false needs an optimizer, but model.init ({path}) has no intact checkpoint. "
+        f"Name a run folder or one of its checkpoints.{path_suggestion(path)}"
+    )
+
+
+def _init_hash(folder: Path | None) -> str | None:
+    return key_of([file_hash(file) for file in weight_files(folder)]) if folder else None
+
+
+def _tokenizer(path: str | None, model: InitialModel | None) -> Tokenizer | None:
+    named = load_tokenizer(Path(path).expanduser()) if path else None
+    if named and model and (own := model.info.tokenizer).hash != named.hash:
+        raise ConfigError(
+            f"tokenizer.path ({path}, hash {named.hash[:12]}) is not the tokenizer of {model.folder} (hash "
+            f"{own.hash[:12]}), whose weights fit no other. Name that model's own, or train a new model."
+        )
+    return model.info.tokenizer if model else named
+
+
+def _fingerprints(corpora: Sequence[CorpusSpec], cache: Cache) -> list[list[str]]:
+    """Checkpoints record these, so their wording is part of the format."""
+    prints = []
+    for corpus in corpora:
+        use = f"{corpus.direction.source} -> {corpus.direction.target} ({corpus.direction.task})"
+        prints.append([*map(cache.text_hash, corpus.texts), f"{use} in documents" if corpus.documents else use])
+    return prints

@@ -1,0 +1,104 @@
+"""One optimizer update: gradient accumulation over micro-batches, one exchange of gradients, clipping, the step."""
+
+import math
+from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
+from torch.nn.utils import clip_grads_with_norm_, get_total_norm, parametrize
+from torch.utils import serialization
+
+from nmt.config.schema import TrainConfig
+from nmt.data.examples import Examples
+from nmt.models.batch import Batch
+from nmt.models.compilation import compiling
+from nmt.models.loss import Loss, Objective
+from nmt.models.trainable import unmerged_state_dict
+from nmt.models.transformer import Transformer
+from nmt.models.weights import read_tensors
+from nmt.planning.recipe import Recipe
+from nmt.ragged import Ragged
+from nmt.runtime.devices import DTYPES, free_memory
+from nmt.runtime.distributed import Cluster
+from nmt.runtime.tuning import memory_in_use, release_freed_memory
+from nmt.training.optimizer import ModelOptimizer
+
+_PLACEHOLDER = Examples(*[Ragged.from_lists([[0, 0]])] * 3)
+
+
+class Engine:
+    def __init__(self, model: Transformer, recipe: Recipe, config: TrainConfig, cluster: Cluster) -> None:
+        self.model, self.device, self.compiled = model, cluster.device, config.compile
+        self.optimizer = ModelOptimizer(model, recipe, config.adam_epsilon, cluster)
+        self.scaler = torch.amp.GradScaler(self.device.type, enabled=recipe.precision == "fp16")
+        self._recipe, self._cluster, self._clip_norm = recipe, cluster, config.clip_norm
+        self._objective = Objective(recipe.label_smoothing, recipe.r_drop)
+        self._replica: torch.nn.Module = model
+        self._comfortable_bytes = memory_in_use() + free_memory(torch.device("cpu")) / 2
+        model.encoder.recompute = model.decoder.recompute = config.recompute
+
+    def wrap_ddp(self) -> None:
+        """From here on, gradients are averaged over all processes."""
+        if self._cluster.distributed:
+            devices = [self.device] if self.device.type == "cuda" else None
+            self._replica = DistributedDataParallel(self.model, devices, gradient_as_bucket_view=True)
+            # DDP regroups gradients after its first exchange, which reorders sums. A resumed run must not notice.
+            self.dry_run(_PLACEHOLDER)
+
+    def collate(self, examples: Examples) -> Batch:
+        return Batch.build(examples.source, examples.target, examples.labels, self.device, bool(self._recipe.r_drop))
+
+    def dry_run(self, examples: Examples) -> None:
+        """A forward and a backward pass that change nothing."""
+        self._forward_backward(self.collate(examples), 0.0)
+        self.model.zero_grad()
+
+    def update(self, micro_batches: Sequence[Batch], global_tokens: int, lr: float) -> tuple[float, float]:
+        """Returns this process's summed loss and the gradient's norm. If that is not finite, no step was made.
+
+        The loss is divided by `global_tokens`, the target tokens of all micro-batches on all processes, so how they
+        are split cannot change the update.
+        """
+        # DDP averages over the processes, and an idle one joins in with zeros.
+        loss_weight = self._cluster.size / global_tokens / self._recipe.forward_passes if micro_batches else 0.0
+        *early, last = micro_batches or [self.collate(_PLACEHOLDER)]
+        with self._replica.no_sync() if isinstance(self._replica, DistributedDataParallel) else nullcontext():
+            losses = [self._forward_backward(batch, loss_weight) for batch in early]
+        losses.append(self._forward_backward(last, loss_weight))
+
+        for optimizer in self.optimizer.parts:
+            self.scaler.unscale_(optimizer)
+        parameters = self.optimizer.parameters
+        total_norm = get_total_norm([p.grad for p in parameters if p.grad is not None], foreach=True)
+        loss, grad_norm = torch.stack([torch.stack(losses).sum(), total_norm]).tolist()  # the one wait for the device
+        if math.isfinite(grad_norm):  # the same on all processes, as their gradients are
+            if grad_norm > self._clip_norm > 0:
+                clip_grads_with_norm_(parameters, self._clip_norm, total_norm, foreach=True)
+            self.optimizer.step(lr)
+        self.scaler.update()
+        self.model.zero_grad()
+        release_freed_memory(above=self._comfortable_bytes)
+        return loss / self._recipe.forward_passes if micro_batches else 0.0, grad_norm
+
+    def _forward_backward(self, batch: Batch, loss_weight: float) -> Tensor:
+        dtype = DTYPES[self._recipe.precision]
+        scaled_weight = self.scaler.scale(torch.full((), loss_weight, device=self.device))
+        with compiling(self.compiled), parametrize.cached():
+            with torch.autocast(self.device.type, dtype, enabled=dtype != torch.float32):
+                loss: Loss = self._replica(batch, self._objective, scaled_weight if loss_weight else 1.0)
+            (loss.total * scaled_weight).backward()
+        return loss.cross_entropy
+
+    def save_optimizer(self, path: Path) -> None:
+        unchecked = serialization.config.patch({"save.compute_crc32": False})  # type: ignore[attr-defined]
+        with path.open("wb") as file, unchecked:  # the checkpoint records a SHA-256 of it
+            torch.save({"optimizers": self.optimizer.state_dicts(), "unmerged": unmerged_state_dict(self.model)}, file)
+
+    def load_optimizer(self, path: Path, *, adapters_only: bool = False) -> None:
+        saved = read_tensors(path)
+        self.model.load_state_dict(saved["unmerged"], strict=False)
+        if not adapters_only:
+            self.optimizer.load_state_dicts(saved["optimizers"])

@@ -1,0 +1,101 @@
+"""All that a run writes to its folder. Only the first process has a Saver."""
+
+import json
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from nmt.checkpoint.checkpoints import OPTIMIZER, Checkpoint, Checkpoints, damage_in
+from nmt.checkpoint.metrics_file import MetricsFile
+from nmt.checkpoint.provenance import Provenance
+from nmt.checkpoint.publishing import Publisher
+from nmt.checkpoint.scores import by_direction, label_of
+from nmt.checkpoint.state import State
+from nmt.config.loading import to_yaml
+from nmt.errors import RunError
+from nmt.in_memory import InMemoryText
+from nmt.models.folder import save_model
+from nmt.models.trainable import merged_state_dict
+from nmt.models.transformer import DropoutConfig
+from nmt.planning.plan import Plan
+from nmt.runtime.files import write_text
+from nmt.training.engine import Engine
+
+HELD_OUT = "held_out.jsonl"
+
+
+class Saver:
+    def __init__(self, plan: Plan, engine: Engine, state: State) -> None:
+        self._plan, self._engine, self._state = plan, engine, state
+        self._checkpoints, self._publisher = Checkpoints(plan.folder), Publisher(plan.folder)
+        self._written_steps: set[int] = set()
+        self._checkpoints.set_aside_after(state.step)
+        self.metrics = MetricsFile(plan.folder, state.metrics_bytes)
+        if not plan.start.resumed:  # otherwise the old settings stay until weights are saved under the new ones
+            self._write_config()
+            self._write_held_out()
+
+    def save(self) -> Path:
+        """Returns the checkpoint's folder."""
+        state, every = self._state, self._plan.config.train.keep_every
+        if every and state.step % every == 0 and state.step not in state.kept and state.step:
+            state.kept = [*state.kept, state.step]
+        state.metrics_bytes, state.loss_scale = self.metrics.sync(), self._engine.scaler.state_dict()
+        self._checkpoints.save(self._plan.record, state, self._write_tensors)
+        self._write_config()
+        return self._checkpoints.path(state.step)
+
+    def publish(self, annotate: Callable[[Path, Provenance], None]) -> None:
+        """Brings `model/` up to date, with the settings that were in force for its weights, and prunes checkpoints."""
+        plan, state = self._plan, self._state
+        folder = self._checkpoints.path(state.published_step)
+        if state.published_step in self._written_steps or not damage_in(folder, [OPTIMIZER]):
+            self._written_steps.add(state.published_step)
+            record, directions = Checkpoint.read(folder).run, [corpus.direction for corpus in plan.corpora.dev]
+            # The scores and the saved search settings are always those of the present `generate`.
+            record = replace(record, config=replace(record.config, generate=plan.config.generate))
+            data = [
+                {"direction": label_of(c.direction), "examples": len(c), "target_tokens": c.report.target_tokens}
+                for c in plan.corpora.train
+            ]
+            scores = (by_direction(scores, directions) for scores in (state.best_scores, state.start_scores))
+            provenance = Provenance.of(record, state.published_step, data, *scores)
+            if not self._publisher.holds(provenance):
+                then = record.config.model
+                dropout = DropoutConfig(then.dropout or 0, then.attention_dropout, then.activation_dropout)
+                info = replace(plan.info, dropout=dropout)
+                self._publisher.publish(folder, info, provenance, lambda scratch: annotate(scratch, provenance))
+        self._checkpoints.prune(plan.config.train.keep, [state.best_step, *state.kept])
+
+    def close(self) -> None:
+        self.metrics.close()
+
+    def _write_tensors(self, folder: Path) -> None:
+        if not torch.nn.utils.get_total_norm(self._engine.model.parameters()).isfinite():
+            raise diverged(self._plan, self._state, "its weights are not finite")
+        save_model(folder, merged_state_dict(self._engine.model), self._plan.info)
+        self._engine.save_optimizer(folder / OPTIMIZER)
+        self._written_steps.add(self._state.step)
+
+    def _write_config(self) -> None:
+        write_text(self._plan.folder / "config.yaml", to_yaml(self._plan.config))
+
+    def _write_held_out(self) -> None:
+        held_out, rows = self._plan.corpora.held_out, []
+        for spec, numbers in zip(held_out.dev, held_out.dev_lines, strict=True):
+            assert isinstance(spec.source, InMemoryText) and isinstance(spec.target, InMemoryText)
+            for number, source, target in zip(numbers, spec.source.lines, spec.target.lines, strict=True):
+                rows.append({"direction": label_of(spec.direction), "line": number, "source": source, "target": target})
+        if rows:
+            write_text(
+                self._plan.folder / HELD_OUT, "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+            )
+
+
+def diverged(plan: Plan, state: State, sign: str) -> RunError:
+    remedy = "Lower train.lr" + (" or leave fp16" if plan.recipe.precision == "fp16" else "")
+    return RunError(
+        f"Training diverged at step {state.step:,}: {sign}. {Checkpoints(plan.folder).last_good()} {remedy}."
+    )

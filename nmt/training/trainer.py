@@ -1,0 +1,232 @@
+"""The training loop: load a batch, step, validate, save. All processes run it in lockstep."""
+
+import logging
+import math
+import time
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+from nmt.checkpoint.checkpoints import Checkpoints, damage_in
+from nmt.checkpoint.state import State
+from nmt.data.loader import LoadedBatch, load_batches
+from nmt.errors import Interrupted, UserCodeError
+from nmt.models.batch import Batch
+from nmt.models.factory import create_model, load_weights
+from nmt.planning.plan import Plan
+from nmt.runtime.distributed import Cluster
+from nmt.runtime.randomness import fold_in
+from nmt.runtime.seeding import seed_torch
+from nmt.training.callbacks.base import CallbackList, Run
+from nmt.training.engine import Engine
+from nmt.training.saving import Saver, diverged
+from nmt.training.schedule import MAX_VALIDATION_SHARE, Schedule
+from nmt.training.signals import StopRequests
+from nmt.training.validation import Validator
+
+log = logging.getLogger(__name__)
+
+MAX_SKIPPED = 10  # non-finite updates in a row
+
+
+class Trainer:
+    def __init__(
+        self,
+        plan: Plan,
+        state: State,
+        schedule: Schedule,
+        engine: Engine,
+        validator: Validator,
+        cluster: Cluster,
+        micro_batch_tokens: int,
+        saver: Saver | None,
+        callbacks: CallbackList,
+    ) -> None:
+        """On all processes but the first, there is no saver and there are no callbacks."""
+        self.plan, self.state, self.schedule, self.engine, self.validator = plan, state, schedule, engine, validator
+        self.cluster, self.micro_batch_tokens, self.saver, self.callbacks = (
+            cluster,
+            micro_batch_tokens,
+            saver,
+            callbacks,
+        )
+        self.run = Run(plan.folder, plan.config, engine.model, state, schedule.progress(state))
+        self._resumed_step = state.step if plan.start.resumed else None
+        self._saved_step, self._saved_seconds = state.step, state.seconds
+        self._last_update: dict[str, float] = {}  # its lr and grad_norm
+        self._clock_zero = 0.0
+        self._failure: UserCodeError | None = None  # of this process, until the others can be told
+        state.validated_progress = min(state.validated_progress, self.run.progress)
+
+    def fit(self, signals: StopRequests) -> None:
+        self.notify("on_start")
+        self.raise_failure()
+        self.validate_earlier_weights()
+        self._clock_zero = time.monotonic() - self.state.seconds
+        try:
+            with closing(self.load_batches()) as batches:
+                self.validate_and_save()  # a resumed run may have been stopped with a validation due
+                while not self.schedule.finished(self.state) and (loaded := self.next_batch(batches)):
+                    if signal := self.train_step(*loaded, signals):
+                        self.save()
+                        raise Interrupted(signal, self.state.step)
+                    self.validate_and_save()
+        except UserCodeError:
+            if self.state.step > self._saved_step:
+                self.save()
+            raise
+        self.log_training()
+        self.save()
+        self.notify("on_end")
+        self.raise_failure()
+
+    def load_batches(self) -> Generator[LoadedBatch[Batch], None, None]:
+        plan = self.plan
+        return load_batches(
+            plan.sampler(self.state.cursor),
+            plan.example_builder(plan.corpora.train, plan.config.seed),
+            self.engine.collate,
+            self.cluster,
+            batch_tokens=plan.recipe.batch.tokens,
+            batch_examples=plan.recipe.batch.examples,
+            micro_batch_tokens=self.micro_batch_tokens,
+            examples_left=self.schedule.examples_left(self.state),
+        )
+
+    def next_batch(self, batches: Iterator[LoadedBatch[Batch]]) -> tuple[LoadedBatch[Batch], int] | None:
+        """This process's part, and the target tokens on all processes. None if a callback has stopped the run."""
+        batch = None
+        with self.deferring_failure():
+            batch = next(batches)
+        stops = bool(self._failure or self.run.stop_requested)
+        global_tokens, any_stops = self.cluster.sum(batch.local_tokens if batch else 0, stops)
+        if any_stops or batch is None:
+            self.raise_failure()
+            return None
+        return batch, int(global_tokens)
+
+    def train_step(self, batch: LoadedBatch[Batch], global_tokens: int, signals: StopRequests) -> int:
+        """Makes one update. Returns the signal by which any process was asked to stop, or 0."""
+        state, lr = self.state, self.schedule.lr(self.state)
+        self.seed_dropout()
+        local_loss, grad_norm = self.engine.update(batch.micro_batches, global_tokens, lr)
+
+        signal = signals.signal
+        loss, state.seconds, signal_sum, signalled = self.cluster.sum(local_loss, self.clock(), signal, bool(signal))
+        state.cursor, state.examples = batch.cursor, state.examples + batch.global_examples
+        if math.isfinite(grad_norm):
+            state.step, state.tokens, state.skipped = state.step + 1, state.tokens + global_tokens, 0
+            state.unlogged_loss += loss
+            state.unlogged_tokens += global_tokens
+            self._last_update = {"lr": lr, "grad_norm": grad_norm}
+            self.run.progress = self.schedule.progress(state)
+            self.notify("on_update")
+            if state.step % self.plan.config.train.log_every == 0 or self.run.progress == 1:
+                self.log_training()
+        else:
+            self.count_skipped_update()
+        return round(signal_sum / signalled) if signalled else 0
+
+    def seed_dropout(self) -> None:
+        """From the position in the data and the rank, so that a checkpoint needs no random state."""
+        position = sum(self.state.cursor.taken)
+        [seed] = fold_in(fold_in(self.plan.config.seed, -position), self.cluster.rank + 1).tolist()
+        seed_torch(seed, self.cluster.device)
+
+    def clock(self) -> float:
+        """Zero on all processes but the first, so that the sum is one time for all."""
+        return time.monotonic() - self._clock_zero if self.cluster.is_main else 0
+
+    def count_skipped_update(self) -> None:
+        state, scaler = self.state, self.engine.scaler
+        if scaler.is_enabled() and not state.tokens and scaler.get_scale() >= 1:
+            return  # fp16 starts with too large a loss scale on purpose, and halves it until an update fits
+        state.skipped += 1
+        log.warning(f"Skipped an update after step {state.step:,}: its gradient was not finite.")
+        if state.skipped >= MAX_SKIPPED or (self.schedule.finished(state) and not state.tokens):
+            raise diverged(self.plan, state, f"{state.skipped} updates in a row had non-finite gradients")
+
+    def log_training(self) -> None:
+        state = self.state
+        if state.unlogged_tokens and self._last_update:
+            loss, seconds = state.unlogged_loss / state.unlogged_tokens, round(state.seconds, 3)
+            state.unlogged_loss, state.unlogged_tokens = 0.0, 0
+            self.log_row({"loss": loss, **self._last_update, "tokens": state.tokens, "seconds": seconds})
+
+    def log_row(self, values: dict[str, float]) -> None:
+        row = {"step": self.state.step, **values}
+        if self.saver:
+            self.saver.metrics.write(row)
+        self.notify("on_log", row)
+
+    def validate_and_save(self) -> None:
+        """Does whichever is due."""
+        state, train = self.state, self.plan.config.train
+        if self.validator.sets and self.schedule.validation_due(state):
+            self.save()  # first, so that neither a slow validation nor a failed one can cost an update
+            self.validate()
+            [now] = self.cluster.sum(self.clock())
+            state.validation_seconds = now - state.seconds
+            state.next_validation_seconds = state.seconds + state.validation_seconds / MAX_VALIDATION_SHARE
+            state.seconds = now
+            self.save()
+        by_steps = any(every and state.step % every == 0 for every in (train.save_every, train.keep_every))
+        by_time = state.seconds - self._saved_seconds >= 60 * train.save_minutes
+        if state.step > self._saved_step and (by_steps or by_time):
+            self.save()
+
+    def validate(self) -> None:
+        validation = self.validator(self.engine.model, self.micro_batch_tokens)
+        self.state.record_validation(validation.metric, validation.scores, self.schedule.progress(self.state))
+        self.log_row(validation.scores)
+        self.notify("on_validation", validation)
+
+    def validate_earlier_weights(self) -> None:
+        """The starting weights compete for best. So does the best so far, after a change of dev sets or measure."""
+        state, start, sizes = self.state, self.plan.start, self.plan.info.config
+        if start.resumed:
+            if state.best_step is not None and not state.best_metric:
+                folder = Checkpoints(self.plan.folder).path(state.best_step)
+                if not damage_in(folder):
+                    model = create_model(sizes, weights=load_weights(folder, sizes)).to(self.cluster.device)
+                    validation = self.validator(model, self.micro_batch_tokens)
+                    state.best_metric, state.best_scores = validation.metric, validation.scores
+        elif start.model and self.validator.sets:
+            if self.validator.attempts_the_task(self.engine.model):
+                self.validate()
+                state.start_scores = state.best_scores
+                self.save()
+            else:
+                log.info("The starting weights are not scored: their outputs run on to several times the references.")
+
+    def save(self) -> None:
+        """A resumed run leaves the checkpoint that it came from as it is, since its settings may have changed."""
+        state = self.state
+        if state.step == self._resumed_step and (self.plan.changes or not self.schedule.finished(state)):
+            return
+        with self.cluster.sync_errors():
+            if self.saver:
+                checkpoint = self.saver.save()
+                self.saver.publish(lambda folder, provenance: self.notify("on_publish", folder, provenance))
+                if state.step != self._saved_step:
+                    self.notify("on_save", checkpoint)
+        self._saved_step, self._saved_seconds = state.step, state.seconds
+
+    def notify(self, hook: str, *arguments: Any) -> None:
+        with self.deferring_failure():
+            self.callbacks.call(hook, self.run, *arguments)
+        if not self.engine.model.training:  # a callback has used it for inference
+            self.engine.model.train()
+
+    @contextmanager
+    def deferring_failure(self) -> Iterator[None]:
+        """An error in the user's code waits for the next exchange between the processes, which then all save."""
+        try:
+            yield
+        except UserCodeError as error:
+            self._failure = self._failure or error
+
+    def raise_failure(self) -> None:
+        with self.cluster.sync_errors():
+            if self._failure:
+                raise self._failure

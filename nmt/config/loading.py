@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin
+from typing import Any, Literal, Union, cast, get_args, get_origin
 
 import yaml
 from omegaconf import OmegaConf
@@ -20,7 +20,6 @@ from nmt.in_memory import InMemoryText
 
 ConfigSource = Config | Mapping[str, Any] | str | os.PathLike[str] | None
 Overrides = str | Iterable[str] | Mapping[str, Any]
-Section = TypeVar("Section")
 
 MAX_CONFIG_BYTES = 2**20
 _OBJECTS = {"allow_objects": True}  # lets text in memory pass through OmegaConf untouched
@@ -32,6 +31,11 @@ _QUOTE_PATTERNS = (
 
 def load_config(*sources: ConfigSource, overrides: Overrides = ()) -> Config:
     """Merges the sources from left to right, then applies the overrides: `key=value` strings, or a mapping."""
+    return load_with_keys(*sources, overrides=overrides)[0]
+
+
+def load_with_keys(*sources: ConfigSource, overrides: Overrides = ()) -> tuple[Config, set[str]]:
+    """Also the dotted names of the settings that the sources and overrides mention."""
     columns: dict[int, tuple[object, InMemoryText]] = {}
     try:
         merged = OmegaConf.create({}, flags=dict(_OBJECTS))
@@ -42,7 +46,8 @@ def load_config(*sources: ConfigSource, overrides: Overrides = ()) -> Config:
         for key, value in _keys_and_values(overrides):
             OmegaConf.update(merged, key, _prepared(value, _type_at(key), key, columns))
         schema = OmegaConf.structured(Config, flags=dict(_OBJECTS))
-        return cast(Config, OmegaConf.to_object(OmegaConf.merge(schema, merged)))
+        config = cast(Config, OmegaConf.to_object(OmegaConf.merge(schema, merged)))
+        return config, {name for name in flatten(config) if OmegaConf.select(merged, name, default=...) is not ...}
     except RecursionError:
         raise ConfigError("The settings are nested too deeply, or contain themselves.") from None
     except OmegaConfBaseException as error:
@@ -195,9 +200,3 @@ def flatten(section: Any, prefix: str = "") -> dict[str, Any]:
     return {
         key: value for name, part in vars(section).items() for key, value in flatten(part, f"{prefix}{name}.").items()
     }
-
-
-def with_defaults(section: Section, **defaults: Any) -> Section:
-    """A copy of the section in which the named settings, where still None, have the given values."""
-    gaps = {name: value for name, value in defaults.items() if getattr(section, name) is None}
-    return cast(Section, dataclasses.replace(cast(Any, section), **gaps))

@@ -50,7 +50,9 @@ class Report(Incidents):
 def open_stores(spec: CorpusSpec, tokenizer: Tokenizer, cache: Cache) -> tuple[TokenStore, TokenStore]:
     """The source's and the target's. Alignment is checked shard by shard, since two errors could cancel out."""
     shards = paired_shards(*spec.texts)
-    source, target = (TokenStore.of(text, tokenizer, cache, joinable=spec.documents) for text in spec.texts)
+    source, target = (
+        TokenStore.of(side, tokenizer, cache, joinable=spec.documents) for side in zip(*shards, strict=True)
+    )
     for (one, other), lines, other_lines in zip(shards, source.summary.shards, target.summary.shards, strict=True):
         require_equal_lines(one, lines, other, other_lines)
     return source, target

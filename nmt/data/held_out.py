@@ -10,7 +10,7 @@ import numpy as np
 
 from nmt.data.cache import CACHE_FORMAT, Cache
 from nmt.data.corpus import open_stores
-from nmt.data.sources.text import Text, read_lines
+from nmt.data.sources.text import Shard, paired_shards
 from nmt.data.spec import CorpusSpec
 from nmt.data.store import TokenStore
 from nmt.data.twins import NO_TEXT, LineHasher
@@ -45,16 +45,15 @@ def hold_out(train: Sequence[CorpusSpec], size: int, tokenizer: Tokenizer, cache
     """About `size` pairs, from each corpus by its share of the lines. The choice does not depend on the run's seed."""
     stores = [open_stores(spec, tokenizer, cache) for spec in train]
     paired = _paired_stores(train, tokenizer, cache)
-    texts = {
-        s.folder.name: t for spec, two in zip(train, stores, strict=True) for s, t in zip(two, spec.texts, strict=True)
-    }
+    every_store = {store.folder.name: store for two in stores for store in two}
 
     def write(folder: Path) -> None:
-        every_store = {store.folder.name: store for two in stores for store in two}
+        sides = (side for spec in train for side in zip(*paired_shards(*spec.texts), strict=True))
+        texts = {store.folder.name: side for store, side in zip(itertools.chain(*stores), sides, strict=True)}
         record = _choose(paired, every_store, texts, size, LineHasher(tokenizer))
         CACHE_FORMAT.write(folder / "lines.json", record)
 
-    record = CACHE_FORMAT.read(cache.entry("held-out", [list(paired), list(texts), size], write) / "lines.json")
+    record = CACHE_FORMAT.read(cache.entry("held-out", [list(paired), list(every_store), size], write) / "lines.json")
     dev, dev_lines, excluded = [], [], []
     for spec, two in zip(train, stores, strict=True):
         excluded.append(sorted({number for store in two for number in record["twins"][store.folder.name]}))
@@ -79,7 +78,7 @@ def _paired_stores(train: Sequence[CorpusSpec], tokenizer: Tokenizer, cache: Cac
 def _choose(
     paired: dict[str, Sequence[TokenStore]],
     stores: dict[str, TokenStore],
-    texts: dict[str, Text],
+    texts: dict[str, Sequence[Shard]],
     size: int,
     hasher: LineHasher,
 ) -> dict[str, Any]:
@@ -102,7 +101,7 @@ def _choose(
         best = best[cost[best] <= _MAX_TWINS]
         is_taken[which[best]] = True
         chosen = sorted(numbers[best].tolist())
-        dev[name] = {"numbers": chosen} | {s.folder.name: _read(texts[s.folder.name], chosen) for s in paired[name]}
+        dev[name] = {"numbers": chosen} | {s.folder.name: _read(texts[s.folder.name], s, chosen) for s in paired[name]}
     return {"dev": dev, "twins": {name: numbers[is_taken[which]].tolist() for name, (numbers, which) in found.items()}}
 
 
@@ -132,7 +131,10 @@ def _find(wanted: Keys, store: TokenStore, hasher: LineHasher) -> tuple[Ints, In
     return np.concatenate(numbers), np.concatenate(which)
 
 
-def _read(text: Text, numbers: list[int]) -> list[str]:
-    wanted = set(numbers)
-    lines = itertools.islice(read_lines(text), max(numbers, default=0))
+def _read(shards: Sequence[Shard], store: TokenStore, numbers: list[int]) -> list[str]:
+    """Lines are numbered as in the store, which does not count blank ones at a file's end."""
+    counted = (
+        itertools.islice(shard.lines(), count) for shard, count in zip(shards, store.summary.shards, strict=True)
+    )
+    lines, wanted = itertools.islice(itertools.chain(*counted), max(numbers, default=0)), set(numbers)
     return [line for number, line in enumerate(lines, 1) if number in wanted]

@@ -48,7 +48,9 @@ class TokenStore:
         self.ids = mapped(folder / "ids", self.summary.dtype, self.summary.tokens)
 
     @classmethod
-    def of(cls, name: Text, tokenizer: Tokenizer, cache: Cache, *, joinable: bool = False) -> "TokenStore":
+    def of(
+        cls, name: Text | tuple[Shard, ...], tokenizer: Tokenizer, cache: Cache, *, joinable: bool = False
+    ) -> "TokenStore":
         """With `joinable`, a run of lines reads as one text. SentencePiece starts each with a space anyway."""
         spaced = joinable and tokenizer.byte_level
         inputs = [cache.text_hash(name), tokenizer.encoding_hash, spaced]

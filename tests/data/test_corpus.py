@@ -215,6 +215,16 @@ def test_shards_whose_errors_cancel_out_are_refused(tokenizer, tmp_path):
         corpus_of(tokenizer, shards)
 
 
+def test_shards_pair_by_name_although_their_extensions_sort_them_differently(tokenizer, tmp_path):
+    for name, text in {"a.en": "one", "a.extra.en": "two", "a.fr": "un", "a.extra.fr": "deux"}.items():
+        write_lines(tmp_path / name, [text])
+    shards = {"source": f"{tmp_path}/a*.en", "target": f"{tmp_path}/a*.fr", "target_language": "de"}
+    assert sorted(text_pairs(next(epochs(corpus_of(tokenizer, shards), tokenizer)), tokenizer)) == [
+        ("one", "un"),
+        ("two", "deux"),
+    ]
+
+
 def test_a_pair_in_both_directions_is_two_corpora():
     there, back = resolve_corpora(DataConfig(train=[CorpusConfig(**pair("dev"), both_directions=True)]), [])[0]
     assert (back.texts, str(back.direction)) == (there.texts[::-1], "de -> en (translate)")

@@ -53,6 +53,14 @@ def test_without_a_dev_set_one_is_held_out_and_its_score_is_reproducible(tmp_pat
         nmt.finetune({"output": tmp_path}, ["data.dev_size=0", "train.steps=9"])
 
 
+def test_held_out_pairs_stay_aligned_across_shards_that_end_in_blank_lines(tmp_path):
+    own_pair(tmp_path, [*ENGLISH[:50], "", ""], GERMAN[:50], "part1")
+    own_pair(tmp_path, ENGLISH[50:100], GERMAN[50:100], "part2")
+    shards = {"source": f"{tmp_path}/part*.en", "target": f"{tmp_path}/part*.de"}
+    [dev] = planned([shards], "data.dev_size=20").corpora.held_out.dev
+    assert set(zip(dev.source.lines, dev.target.lines, strict=True)) < set(zip(ENGLISH, GERMAN, strict=True))
+
+
 def test_no_twin_of_a_held_out_line_is_trained_on_in_any_corpus(tmp_path):
     shouted = own_pair(tmp_path, [line.upper().rstrip(".") for line in ENGLISH[:500]], ["Ja."] * 500)
     text = write_lines(tmp_path / "mono.de", [f" {line}" for line in GERMAN])

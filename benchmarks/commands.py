@@ -65,7 +65,7 @@ def timings(model, sources, targets, tokenizer_text, folder, device):
     request = Request.load(config, {"data": {"dev": [corpus], "accept": ["overlap"]}})
     plan = make_plan(request, "finetune", torch.device(device))
     sizes = plan.start.model.info.config
-    transformer = create_model(sizes, weights=load_weights(plan.start.model.folder, sizes)).to(device)
+    transformer = create_model(sizes, state_dict=load_weights(plan.start.model.folder, sizes)).to(device)
     yield "validation", "", seconds_of(lambda: Validator(plan, Cluster(device))(transformer, 4096))[0]
 
 

@@ -1,7 +1,7 @@
 """Takes a dev set out of the training pairs, and with it every training line that is a twin of one of its lines."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -78,7 +78,7 @@ def _paired_stores(train: Sequence[CorpusSpec], tokenizer: Tokenizer, cache: Cac
 def _choose(
     paired: dict[str, Sequence[TokenStore]],
     stores: dict[str, TokenStore],
-    texts: dict[str, Sequence[Shard]],
+    texts: Mapping[str, Sequence[Shard]],
     size: int,
     hasher: LineHasher,
 ) -> dict[str, Any]:

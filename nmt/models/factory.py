@@ -14,11 +14,8 @@ def create_model(
     config: TransformerConfig,
     dropout: DropoutConfig = NO_DROPOUT,
     state_dict: StateDict | None = None,
-    *,
-    weights: StateDict | None = None,
 ) -> Transformer:
-    """The tensors of a `state_dict` are taken over as they are, not copied. `weights` is another name for it."""
-    state_dict = weights if state_dict is None else state_dict
+    """The tensors of a `state_dict` are taken over as they are, not copied."""
     if state_dict is None:
         return Transformer(config, dropout).initialize()
     model = meta_model(config, dropout)

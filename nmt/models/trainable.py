@@ -1,6 +1,6 @@
 """Training only a part of a model: frozen parameters, and low-rank adapters from peft."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -12,9 +12,7 @@ from nmt.config.schema import ModelConfig
 from nmt.errors import ConfigError, needs_extra, suggestion
 from nmt.models.config import TransformerConfig
 from nmt.models.transformer import Transformer
-from nmt.models.weights import TABLE, StateDict
-
-_ADAPTED = ["q_proj", "k_proj", "v_proj", "out_proj", "fc1", "fc2"]
+from nmt.models.weights import StateDict
 
 
 class _TrainedRows(nn.Module):
@@ -31,7 +29,7 @@ class _TrainedRows(nn.Module):
         return table.index_copy(0, self.ids, self.rows)
 
 
-def choose_trainable(model: Transformer, config: ModelConfig, used_ids: Callable[[], Tensor] | None = None) -> None:
+def choose_trainable(model: Transformer, config: ModelConfig, used_ids: Tensor | None = None) -> None:
     """`freeze` freezes what it matches, LoRA all but its adapters, and `unfreeze` overrules both.
 
     LoRA also trains the embeddings of `used_ids`, those of the training text: no adapter can give a new tag or
@@ -43,11 +41,14 @@ def choose_trainable(model: Transformer, config: ModelConfig, used_ids: Callable
         with needs_extra("lora", "model.lora_rank"):
             import peft
 
-        adapters = peft.LoraConfig(r=config.lora_rank, lora_alpha=2 * config.lora_rank, target_modules=_ADAPTED)
+        adapters = peft.LoraConfig(
+            r=config.lora_rank, lora_alpha=2 * config.lora_rank, target_modules=model.lora_targets()
+        )
         peft.inject_adapter_in_model(adapters, model)
-        if used_ids and TABLE not in frozen | spared:
-            rows = _TrainedRows(model.shared.weight, used_ids())
-            parametrize.register_parametrization(model.shared, "weight", rows, unsafe=True)
+        for name, table in model.token_tables().items():
+            if used_ids is not None and f"{name}.weight" not in frozen | spared:
+                rows = _TrainedRows(table.weight, used_ids[used_ids < table.num_embeddings])
+                parametrize.register_parametrization(table, "weight", rows, unsafe=True)
         frozen = set(parameters)
     for name, parameter in parameters.items():
         parameter.requires_grad_(name in spared or name not in frozen)

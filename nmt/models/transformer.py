@@ -217,7 +217,7 @@ class Transformer(nn.Module):
 
     @property
     def device(self) -> torch.device:
-        return self.shared.weight.device
+        return self.final_logits_bias.device
 
     @property
     def output_matrix(self) -> Tensor:
@@ -229,9 +229,10 @@ class Transformer(nn.Module):
         """[vocab_size], if the family has one."""
         return self.final_logits_bias[0] if self.config.family.output_bias else None
 
-    def token_tables(self) -> list[Tensor]:
-        """Each parameter with a row for each token, once: the embedding tables and the output matrix."""
-        return [table.weight for table in (self.shared, self.encoder.embed_tokens, self.lm_head) if table]
+    def token_tables(self) -> dict[str, nn.Embedding]:
+        """Each table with a row for each token, once, by its name: the embeddings and the output matrix."""
+        tables = {"shared": self.shared, "encoder.embed_tokens": self.encoder.embed_tokens, "lm_head": self.lm_head}
+        return {name: table for name, table in tables.items() if table}
 
     def lora_targets(self) -> list[str]:
         """The last names of the linear layers, which are those of attention and feed-forward blocks."""
@@ -286,8 +287,8 @@ class Transformer(nn.Module):
     def initialize(self) -> "Transformer":
         """Draws fresh weights."""
         config = self.config
-        for table in self.token_tables():
-            nn.init.normal_(table, std=INIT_GAIN * config.d_model**-0.5)
+        for table in self.token_tables().values():
+            nn.init.normal_(table.weight, std=INIT_GAIN * config.d_model**-0.5)
         if config.pad_id is not None:
             self.shared.weight[config.pad_id] = 0
         for module in self.modules():

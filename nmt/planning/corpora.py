@@ -4,6 +4,8 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from nmt.config.schema import Config
 from nmt.data.cache import Cache
 from nmt.data.corpus import TOO_LONG, Corpus
@@ -14,6 +16,7 @@ from nmt.data.twins import LineHasher
 from nmt.data.vocabulary import cached_tokenizer
 from nmt.errors import ConfigError, DataError
 from nmt.planning.start import Start
+from nmt.ragged import Ints
 from nmt.tokenizer.wrapper import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -39,6 +42,12 @@ class Corpora:
     def longest_target(self) -> int:
         """What an update must have room for. Of a summary, only the source is long."""
         return max(c.report.longest_target if c.spec.task.compresses else self.max_length for c in self.train)
+
+    def used_ids(self) -> Ints:
+        """Those of the training text and of its special tokens."""
+        stores = {store.folder: store for corpus in self.train for store in (corpus.source, corpus.target)}
+        special = [ids for corpus in self.train for ids in vars(corpus.layout).values()]
+        return np.unique(np.concatenate([*(store.used_ids() for store in stores.values()), *special]))
 
     @property
     def examples(self) -> int:

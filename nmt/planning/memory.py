@@ -51,8 +51,9 @@ class MemoryEstimate:
         scores = 0  # only the CPU's eager attention keeps them
         if self._device.type == "cpu":
             scores = (plan.corpora.longest + LENGTH_STEP) * model.heads * (3 if dropout.attention_dropout else 1)
-        attention = 9 * model.d_model + scores
-        encoder_layer = attention + 3 * model.d_model + (3 if dropout.activation_dropout else 2) * model.ffn_dim
+        attention = 2 * model.d_model + 7 * model.attention_dim + scores
+        ffn_copies = 2 + 2 * model.gated_ffn + bool(dropout.activation_dropout)
+        encoder_layer = attention + 3 * model.d_model + ffn_copies * model.ffn_dim
         decoder_layer = encoder_layer + attention
         kept = model.encoder_layers * encoder_layer + model.decoder_layers * decoder_layer
         if plan.config.train.recompute:

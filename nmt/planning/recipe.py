@@ -29,6 +29,7 @@ EPOCHS, FEW_EPOCHS = 20, 3
 LR_AT_WIDTH_128 = {"muon": 1e-2, "adamw": 4e-3}  # wider models get less, in proportion
 LR_IF_IMPORTED = 1e-4  # at width 768; wider models get less, by the cube of the width
 LORA_LR_IF_IMPORTED = 5e-4
+LORA_ROWS_LR_SCALE = 8  # gives embeddings about the learning rate that they have beside Muon
 # A model that is at home in the data gets these shares of the learning rate. A corpus of more pairs raises the first.
 FAMILIAR_LR_SCALE, FAMILIAR_PAIRS, FAMILIAR_LR_SCALE_AT_MOST = 0.01, 3000, 0.3
 DECAY_OVER_A_RUN = 3  # the sum of peak lr times weight decay over all updates, within the limits below
@@ -47,6 +48,7 @@ class Recipe:
     precision: Precision
     optimizer: Literal["muon", "adamw"]
     lr: float
+    lora_rows_lr_scale: float  # for the embedding rows that LoRA trains
     weight_decay: float
     schedule: str
     warmup_steps: int
@@ -109,6 +111,7 @@ def choose_recipe(
         precision=choose_precision(train.precision, device),
         optimizer=optimizer,
         lr=lr,
+        lora_rows_lr_scale=1 if start.imported else LORA_ROWS_LR_SCALE,
         weight_decay=stated_or(train.weight_decay, round(min(max(decay, least_decay), most_decay), 2)),
         schedule=train.schedule or "linear",
         warmup_steps=stated_or(train.warmup_steps, min(math.ceil(round(WARMUP_SHARE * updates, 6)), MAX_WARMUP_STEPS)),

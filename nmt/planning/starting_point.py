@@ -15,7 +15,7 @@ from nmt.planning.corpora import Corpora
 from nmt.planning.start import InitialModel
 
 # A model's loss on a sample, as a share of the loss of guessing each subword by its frequency alone.
-_FAMILIAR_BELOW, _UNFAMILIAR_ABOVE = 0.5, 1.1
+_FAMILIAR_BELOW, _UNFAMILIAR_ABOVE = 0.45, 1.0
 _COUNTED_TOKENS, _SCORED_TOKENS = 8192, 2048
 
 
@@ -59,7 +59,7 @@ class StartingPoint:
         examples = self.builder(draw[:count])
         state_dict = with_vocab_size(load_weights(self.model.folder, self.model.info.config), self.config.vocab_size)
         with torch.inference_mode():
-            model = create_model(self.config, weights=state_dict).eval()
+            model = create_model(self.config, state_dict=state_dict).eval()
             batch = Batch.build(examples.source, examples.target, examples.labels, torch.device("cpu"))
             loss = -float(model.log_probabilities(batch).sum()) / len(examples.labels.ids)
         return loss / max(float(unigram_loss), 1)

@@ -18,7 +18,7 @@ from nmt.runtime.distributed import Cluster
 
 ADAM_BETAS = (0.9, 0.98)
 MUON_MOMENTUM = 0.9
-LR_SCALE_OF_EMBEDDINGS = 3.0  # and of vectors: beside Muon or LoRA they would otherwise lag behind
+LR_SCALE_BESIDE_MUON = 3.0  # for embeddings and vectors, which would otherwise lag behind
 # Odd quintics, applied in turn to the singular values. Each is the closest to 1 on the range that the one before
 # leaves: three bring [0.012, 1] to 1 ± 0.23, and four bring [0.004, 1] to 1 ± 0.14. Narrow matrices learn as well
 # with three, and on a CPU each step costs them up to a tenth of an update.
@@ -45,12 +45,13 @@ class ModelOptimizer:
         matrices = [parameter for parameter in self.parameters if parameter in linear]
         rows = [parameter for parameter in self.parameters if parameter in lora_rows]
         others = [parameter for parameter in self.parameters if parameter not in linear and parameter not in lora_rows]
-        self._tables = [parameter for parameter in others if parameter is model.shared._parameters.get("weight")]
+        tables = {parameter for table in model.token_tables().values() for parameter in table.parameters()}
+        self._tables = [parameter for parameter in others if parameter in tables]
         self._weight_decay = recipe.weight_decay
 
         # State is stored by position. LoRA's embedding rows come last, as earlier releases had none.
         adamw = partial(AdamW, betas=ADAM_BETAS, eps=adam_epsilon, weight_decay=0.0, fused=True)
-        last: list[dict[str, Any]] = [{"params": rows, "lr_scale": LR_SCALE_OF_EMBEDDINGS}] if rows else []
+        last: list[dict[str, Any]] = [{"params": rows, "lr_scale": recipe.lora_rows_lr_scale}] if rows else []
         self.parts: list[Optimizer]
         if recipe.optimizer == "adamw" or not matrices:
             groups: list[dict[str, Any]] = [
@@ -59,7 +60,7 @@ class ModelOptimizer:
             ]
             self.parts = [adamw(groups + last)]
         else:
-            groups = [{"params": others, "lr_scale": LR_SCALE_OF_EMBEDDINGS}, *last]
+            groups = [{"params": others, "lr_scale": LR_SCALE_BESIDE_MUON}, *last]
             self.parts = [adamw(groups)] if others or rows else []
             dtype = torch.bfloat16 if recipe.precision == "bf16" else torch.float32
             self.parts.append(Muon(matrices, recipe.weight_decay, dtype, cluster))

@@ -6,7 +6,6 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from nmt.checkpoint.checkpoints import OPTIMIZER, Checkpoints
@@ -158,17 +157,14 @@ def _prepare(
 
 
 def _create_engine(plan: Plan, state: State, cluster: Cluster) -> Engine:
-    def used_ids() -> torch.Tensor:
-        parts = [store.used_ids() for corpus in plan.corpora.train for store in (corpus.source, corpus.target)]
-        parts += [ids for corpus in plan.corpora.train for ids in vars(corpus.layout).values()]
-        return torch.from_numpy(np.unique(np.concatenate(parts)))
-
     seed_torch(plan.config.seed, cluster.device)
     sizes, state_dict = plan.info.config, None
     if start := plan.start.model:
         state_dict = with_vocab_size(load_weights(start.folder, start.info.config), sizes.vocab_size)
     model = create_model(sizes, plan.info.dropout, state_dict)
-    choose_trainable(model, plan.config.model, used_ids)
+    choose_trainable(
+        model, plan.config.model, torch.from_numpy(plan.corpora.used_ids()) if plan.config.model.lora_rank else None
+    )
     engine = Engine(model.to(cluster.device), plan.recipe, plan.config.train, cluster)
     if state.loss_scale:
         engine.scaler.load_state_dict(state.loss_scale)

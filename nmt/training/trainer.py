@@ -188,7 +188,7 @@ class Trainer:
             if state.best_step is not None and not state.best_metric:
                 folder = Checkpoints(self.plan.folder).path(state.best_step)
                 if not damage_in(folder):
-                    model = create_model(sizes, weights=load_weights(folder, sizes)).to(self.cluster.device)
+                    model = create_model(sizes, state_dict=load_weights(folder, sizes)).to(self.cluster.device)
                     validation = self.validator(model, self.micro_batch_tokens)
                     state.best_metric, state.best_scores = validation.metric, validation.scores
         elif start.model and self.validator.sets:

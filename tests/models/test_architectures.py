@@ -177,7 +177,7 @@ def test_a_grown_vocabulary_keeps_the_old_logits(stock, kind):
 @pytest.mark.parametrize(("kind", "tables"), [("marian", 1), ("marian-separate", 2), ("t5", 1), ("flan-t5", 2)])
 def test_token_tables_and_lora_targets_are_all_the_matrices_but_those_of_positions(stock, kind, tables):
     model = load_ours(stock(kind)[1])
-    named = {id(table) for table in model.token_tables()}
+    named = {id(table.weight) for table in model.token_tables().values()}
     others = {name.split(".")[-2] for name, p in model.named_parameters() if p.ndim == 2 and id(p) not in named}
     assert len(named) == tables
     assert id(model.output_matrix) in named

@@ -38,7 +38,7 @@ def _sections(info: ModelInfo, provenance: Provenance) -> Iterator[str]:
     lines += [f"base_model: {info.base_model}"] if info.base_model else []
     yield "\n".join(["---", "library_name: transformers", *lines, "---"])
 
-    yield f"# {'mBART' if sizes.pre_norm else 'BART'}: {', '.join(map(_titled, info.directions))}"
+    yield f"# {sizes.family.title}: {', '.join(map(_titled, info.directions))}"
     origin = "scratch" if provenance.from_scratch else "an earlier model"
     origin += f" (`{info.base_model}`, or one trained from it)" if info.base_model else ""
     yield (

@@ -1,6 +1,7 @@
 """Works out each corpus's languages, its task and whether it is masked, and refuses to guess."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from nmt.config.schema import CorpusConfig, DataConfig
@@ -8,40 +9,154 @@ from nmt.config.tasks import TASKS, TaskName
 from nmt.data.sources.text import Text, is_same_text, shards_of
 from nmt.data.spec import CorpusSpec, directions_of, languages_of
 from nmt.errors import ConfigError
-from nmt.tokenizer.languages import UNNAMED, Direction, checked_language, language_of
+from nmt.tokenizer.directions import fitting_directions, known_directions
+from nmt.tokenizer.languages import (
+    UNNAMED,
+    Direction,
+    best_match,
+    checked_language,
+    language_of,
+    primary_language,
+    same_language,
+    variety_of,
+)
 from nmt.tokenizer.wrapper import Tokenizer
+
+Codes = tuple[str | None, str | None]  # of a source and a target; None where nothing names the language
 
 
 def resolve_corpora(
-    data: DataConfig, model_languages: Sequence[str], tokenizer: Tokenizer | None = None
+    data: DataConfig,
+    model_languages: Sequence[str],
+    tokenizer: Tokenizer | None = None,
+    resumed: Sequence[Direction] = (),
 ) -> tuple[list[CorpusSpec], list[CorpusSpec]]:
-    """The training and the dev corpora. A dev set takes what it leaves unsaid from the one direction that fits it."""
+    """The training and the dev corpora. A dev set takes what it leaves unsaid from the one direction that fits it.
+
+    `resumed` has the direction of each training corpus of the run that goes on, two for one with `both_directions`.
+    They hold unless the settings state otherwise, since an earlier release may have read the files' names differently.
+    """
     if not data.train:
         raise ConfigError(
             "There is no training data. Give --text FILE to pretrain, --source FILE --target FILE to fine-tune, "
             "or data.train in a config file."
         )
-    spell = tokenizer.language if tokenizer else str
-    train = [way for corpus in data.train for way in _ways(corpus, _resolve(corpus, model_languages, [], spell))]
-    trained = directions_of(train)
-    for direction in trained:
-        rivals = [d for d in trained if d.source == direction.source and d != direction and d.task != "denoise"]
-        if tokenizer and not tokenizer.template.tag and rivals and direction.task != "denoise":
-            raise ConfigError(
-                f"BART has no language tags, so it could not tell {direction} from {rivals[0]}. "
-                "Train a model for each, or start from an mBART."
-            )
-        if direction.task == "summarize" and replace(direction, task="paraphrase") in trained:
-            raise ConfigError(
-                f"{direction.source} is both summarized and paraphrased, and the model could not tell which is wanted. "
-                f"Give one of them a target language of its own, such as {direction.target}_summary."
-            )
-    dev = [way for corpus in data.dev for way in _ways(corpus, _resolve(corpus, model_languages, trained, spell))]
+    recorded = [code for direction in resumed for code in (direction.source, direction.target)]
+    given = [_given_codes(corpus, [*model_languages, *recorded]) for corpus in data.train]
+    spellings = _spellings(
+        [code for codes in given for code in codes if code], [*model_languages, *recorded], tokenizer
+    )
+    stored = known_directions(tokenizer, []) if tokenizer else []
+    train: list[CorpusSpec] = []
+    for corpus, codes in zip(data.train, given, strict=True):
+        if len(train) < len(resumed) and _allows(corpus, earlier := resumed[len(train)]):
+            spec = _resolve(corpus, (earlier.source, earlier.target), model_languages, [earlier])
+            spellings |= {
+                code: name for code, name in zip(codes, (earlier.source, earlier.target), strict=True) if code
+            }
+        else:
+            source, target = (code and spellings.get(code, code) for code in codes)
+            spec = _resolve(corpus, (source, target), model_languages, [] if corpus.task else stored)
+            _require_plain_names(corpus, codes, spec, model_languages)
+        train += _ways(corpus, spec)
+    _require_distinguishable(directions_of(train), tokenizer)
+
     known = [*model_languages, *languages_of(train)]
-    for corpus in dev:
-        if unknown := [code for code in languages_of([corpus]) if code not in known]:
-            raise ConfigError(f"The dev set {corpus.source} is in {unknown[0]}, which no training corpus is in.")
+    dev: list[CorpusSpec] = []
+    for corpus in data.dev:
+        source, target = (
+            code and _dev_language(code, known, spellings, tokenizer) for code in _given_codes(corpus, known)
+        )
+        dev += _ways(corpus, _resolve(corpus, (source, target), model_languages, directions_of(train)))
+    for spec in dev:
+        if unknown := [code for code in languages_of([spec]) if code not in known]:
+            raise ConfigError(f"The dev set {spec.source} is in {unknown[0]}, which no training corpus is in.")
     return train, dev
+
+
+def _stated_codes(corpus: CorpusConfig) -> Codes:
+    stated = corpus.source_language or corpus.language, corpus.target_language or corpus.language
+    source, target = (checked_language(code) if code else None for code in stated)
+    return source, target
+
+
+def _given_codes(corpus: CorpusConfig, known: Sequence[str]) -> Codes:
+    source, target = (
+        code or _named(text, known) for code, text in zip(_stated_codes(corpus), _texts(corpus), strict=True)
+    )
+    return source, target
+
+
+def _allows(corpus: CorpusConfig, direction: Direction) -> bool:
+    sides = zip(_stated_codes(corpus), (direction.source, direction.target), strict=True)
+    return (
+        all(stated is None or same_language(stated, recorded) for stated, recorded in sides)
+        and corpus.task in (None, direction.task)
+        and (direction.source == direction.target or not is_same_text(*_texts(corpus)))
+    )
+
+
+def _spellings(codes: Iterable[str], model_languages: Sequence[str], tokenizer: Tokenizer | None) -> dict[str, str]:
+    """The name under which each code is trained: the model's own for that language, or else the run's first.
+
+    With a model that has pt, the code pt_BR alone becomes pt. In a run that also has pt, it stays apart.
+    """
+    matches = {
+        code: (tokenizer and tokenizer.find_language(code)) or best_match(code, model_languages) for code in codes
+    }
+    spellings: dict[str, str] = {}
+    for code, match in matches.items():
+        twins = [other for other in matches if variety_of(other) == variety_of(code)]
+        rivals = [other for other in matches if matches[other] == match]
+        if match and _closest(rivals, match) in twins:
+            spellings[code] = match
+        else:
+            spellings[code] = tokenizer.new_language(twins[0]) if tokenizer else twins[0]
+    return spellings
+
+
+def _closest(codes: Sequence[str], name: str) -> str:
+    """Which of several codes keeps the model's tag `name`: the same variety, or else the one that says least."""
+    return min(codes, key=lambda code: (variety_of(code) != variety_of(name), not code.isalnum()))
+
+
+def _dev_language(code: str, known: Sequence[str], spellings: dict[str, str], tokenizer: Tokenizer | None) -> str:
+    if code in spellings:
+        return spellings[code]
+    twin = next((name for other, name in spellings.items() if variety_of(other) == variety_of(code)), None)
+    return (
+        code if code in known else twin or best_match(code, known) or (tokenizer.language(code) if tokenizer else code)
+    )
+
+
+def _require_plain_names(corpus: CorpusConfig, codes: Codes, spec: CorpusSpec, model_languages: Sequence[str]) -> None:
+    """Beside train.txt, train.ttl more likely holds titles than Totela."""
+    if corpus.task or all(codes) or any(_stated_codes(corpus)):
+        return
+    for code, text in zip(codes, spec.texts, strict=True):
+        rare = code and (len(primary_language(code)) > 2 or primary_language(code) == UNNAMED)
+        if code and rare and code != UNNAMED and not best_match(code, model_languages):
+            raise ConfigError(
+                f"The name of {text} may or may not give a language, {code}, and that of its other side gives none. "
+                "For translation, name the two languages with --from and --to. Otherwise state the task with --task."
+            )
+
+
+def _require_distinguishable(directions: Sequence[Direction], tokenizer: Tokenizer | None) -> None:
+    """The model sees only a source and its tags, so two directions must differ in those."""
+    main = [direction for direction in directions if not TASKS[direction.task].auxiliary]
+    for one, other in itertools.permutations(main, 2):
+        if tokenizer and not tokenizer.template.tag and one.source == other.source:
+            raise ConfigError(
+                f"The model has no language tags, so it could not tell {one} from {other}. "
+                "Train a model for each, or start from one with tags, such as an mBART."
+            )
+        same_tags = (one.source, one.target) == (other.source, other.target)
+        if same_tags and TASKS[one.task].compresses and TASKS[other.task].rewards_copying:
+            raise ConfigError(
+                f"{one.source} is both summarized and paraphrased, and the model could not tell which is wanted. "
+                f"Give one of them a target language of its own, such as {one.target}_summary."
+            )
 
 
 def _ways(corpus: CorpusConfig, spec: CorpusSpec) -> list[CorpusSpec]:
@@ -59,18 +174,11 @@ def _texts(corpus: CorpusConfig) -> tuple[Text, Text]:
 
 
 def _resolve(
-    corpus: CorpusConfig, model_languages: Sequence[str], trained: Sequence[Direction], spell: Callable[[str], str]
+    corpus: CorpusConfig, codes: Codes, model_languages: Sequence[str], known: Sequence[Direction]
 ) -> CorpusSpec:
-    stated = corpus.source_language or corpus.language, corpus.target_language or corpus.language
-    codes = (
-        checked_language(code) if code else _named(name) for code, name in zip(stated, _texts(corpus), strict=True)
-    )
-    source, target = (code and spell(code) for code in codes)
+    source, target = codes
     task = corpus.task or ("denoise" if is_same_text(*_texts(corpus)) else None)
-    fitting = [
-        d for d in trained if source in (None, d.source) and target in (None, d.target) and task in (None, d.task)
-    ]
-    fitting = [d for d in fitting if d.task != "denoise"] or fitting
+    fitting = fitting_directions(known, source, target, task)
     if len(fitting) == 1:
         source, target, task = fitting[0].source, fitting[0].target, fitting[0].task
     source = source or _only_language(corpus, _texts(corpus)[0], model_languages)
@@ -87,11 +195,11 @@ def _resolve(
     )
 
 
-def _named(name: Text) -> str | None:
-    named = {language_of(str(shard)) for shard in shards_of(name)}
-    if len(named) > 1:
-        raise ConfigError(f"{name} matches files with several extensions. Give each language a corpus of its own.")
-    return named.pop()
+def _named(name: Text, known: Sequence[str]) -> str | None:
+    named = [language_of(str(shard), known) for shard in shards_of(name)]
+    if len({code and variety_of(code) for code in named}) > 1:
+        raise ConfigError(f"{name} matches files in several languages. Give each language a corpus of its own.")
+    return named[0]
 
 
 def _only_language(corpus: CorpusConfig, path: Text, model_languages: Sequence[str]) -> str:
@@ -105,7 +213,7 @@ def _only_language(corpus: CorpusConfig, path: Text, model_languages: Sequence[s
 
 
 def _checked_task(corpus: CorpusConfig, task: TaskName | None, source: str, target: str) -> TaskName:
-    if corpus.text and (task != "denoise" or corpus.noise is False):
+    if corpus.text and not (task and TASKS[task].noised and corpus.noise is not False):
         raise ConfigError(
             f"{corpus.text} is monolingual, so it can only be denoised. Other tasks need a pair of files."
         )

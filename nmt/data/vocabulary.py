@@ -14,7 +14,7 @@ from nmt.data.sources.text import Text, read_lines, shards_of
 from nmt.data.spec import CorpusSpec, languages_of
 from nmt.runtime.files import new_folder
 from nmt.runtime.terminal import showing_logs
-from nmt.tokenizer.languages import UNNAMED, checked_language, language_of
+from nmt.tokenizer.languages import UNNAMED, checked_language, language_of, variety_of
 from nmt.tokenizer.storage import load_tokenizer, save_tokenizer
 from nmt.tokenizer.training import train_tokenizer
 from nmt.tokenizer.wrapper import Tokenizer
@@ -41,7 +41,9 @@ def build_tokenizer(
 
 def by_language(files: Sequence[Text]) -> dict[str, Iterable[str]]:
     shards = [str(shard) for file in files for shard in shards_of(file)]
-    return _grouped([(language_of(shard) or UNNAMED, shard) for shard in shards])
+    codes = [language_of(shard) or UNNAMED for shard in shards]
+    first_spelling = {variety_of(code): code for code in reversed(codes)}
+    return _grouped([(first_spelling[variety_of(code)], shard) for code, shard in zip(codes, shards, strict=True)])
 
 
 def _grouped(texts: Sequence[tuple[str, Text]]) -> dict[str, Iterable[str]]:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from nmt.config.tasks import TASKS, TaskName
 from nmt.errors import ConfigError, ModelError
+from nmt.tokenizer.indic import HOW_TO_CONVERT
 from nmt.tokenizer.languages import (
     UNNAMED,
     Direction,
@@ -45,6 +46,8 @@ def choose_direction(
 ) -> Direction:
     """The direction to decode in, spelt as the model spells it. What is ambiguous or impossible is refused."""
     known, template = known_directions(tokenizer, trained), tokenizer.template
+    if target and not trained:
+        _require_stated_script(tokenizer, source, target)
     source = _spelt(source, tokenizer, [d.source for d in known], tagged=template.tags_source)
     target = _spelt(target, tokenizer, [d.target for d in known], tagged=template.tags_target)
     fitting = fitting_directions(known, source, target)
@@ -81,6 +84,16 @@ def _spelt(code: str | None, tokenizer: Tokenizer, trained: Sequence[str], *, ta
     language = best_match(code, twins) or tokenizer.language(code)
     tokenizer.require_language(language)
     return language
+
+
+def _require_stated_script(tokenizer: Tokenizer, source: str | None, target: str) -> None:
+    """One who gives Tamil in Devanagari knows what comes back. One who gives English does not."""
+    language = best_match(target, tokenizer.devanagari_languages)
+    if language and not (source and tokenizer.find_language(source) == language):
+        raise ModelError(
+            f"Like IndicBART, the model writes {language} in Devanagari. Ask for {language}_Deva and convert the "
+            f"output back. {HOW_TO_CONVERT}"
+        )
 
 
 def _listed(directions: Sequence[Direction]) -> str:

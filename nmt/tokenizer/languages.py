@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import langcodes
-from langcodes.data_dicts import DEFAULT_SCRIPTS, LIKELY_SUBTAGS, NORMALIZED_MACROLANGUAGES
+from langcodes.data_dicts import DEFAULT_SCRIPTS, LANGUAGE_ALPHA3, LIKELY_SUBTAGS, NORMALIZED_MACROLANGUAGES
+from langcodes.registry_parser import parse_registry
 
 from nmt.config.tasks import TaskName
 from nmt.errors import ConfigError
@@ -23,7 +24,7 @@ SENTENCE_END = rf"\p{{Sentence_Terminal}}[{CLOSERS}]*"
 # Where translation corpora and models depart from the Unicode CLDR. NLLB tells Twi from Akan, for one.
 _MACROLANGUAGES = NORMALIZED_MACROLANGUAGES | {"nb": "no", "pbt": "ps", "quy": "qu", "fil": "tl", "tw": "tw"}
 _UNDOUBTED_SCRIPTS = DEFAULT_SCRIPTS | {"zh": "Hans"}
-_HOME_REGIONS = {"pt": "PT"}
+_HOME_REGIONS = {"pt": "PT", "ar": "001"}  # pt_BR and ar_EG are named to set them apart from pt and ar
 
 _COMPRESSION = {"gz", "bz2", "xz", "zst"}
 # Most of these are also the code of some language, but far more often they say what a file is for or how it is stored.
@@ -114,10 +115,30 @@ def script_of(code: str) -> str | None:
     return _parts(code).likely_script
 
 
+def nllb_code(code: str) -> str | None:
+    """A bare code in NLLB's style, if its script is known: `bre_Latn` for `br`."""
+    script = script_of(code)
+    return f"{LANGUAGE_ALPHA3.get(code, code)}_{script}" if script and code.isalpha() else None
+
+
+def is_one_language(code: str) -> bool:
+    """Whether a name in an opus-mt model's files is one language, and no group such as `gem`, `mul` or `ROMANCE`."""
+    if not (code.isalpha() and code.islower() and is_standard(code)):
+        return False
+    return len(code) == 2 or not any(
+        e.get("Subtag") == code and e.get("Scope") == "collection" for e in parse_registry()
+    )
+
+
 def variety_of(code: str) -> tuple[object, ...]:
     """Equal for codes that only spell one thing differently: `en`, `eng_Latn` and `en-US`, but not `en-GB`."""
     parts = _parts(code)
     return parts.language, parts.likely_script, parts.likely_region, parts.label
+
+
+def is_spelling_of(code: str, known: str) -> bool:
+    """Whether `code` says nothing that sets it apart from its match `known`, as `pt_BR` does beside `pt`."""
+    return code.isalnum() or variety_of(code) == variety_of(known)
 
 
 def _serves(known: _Parts, wanted: _Parts, any_region: bool = False) -> bool:

@@ -1,14 +1,19 @@
 """Edits a tokenizer's table of pieces, be it BPE or unigram."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import tokenizers
 
 from nmt.tokenizer.export import BYTE_PIECE
 
-_NEVER = -10_000.0  # a unigram score so low that any other way to spell the text wins
+NEVER = -10_000.0  # a unigram score so low that any other way to spell the text wins
+
+
+def joined_score(parts: Sequence[str], scores: Mapping[str, float]) -> float:
+    """The unigram score at which a new piece just beats its parts. A new character is as unlikely as the rarest."""
+    return sum(scores.get(part, -20.0) for part in parts) + 1e-3
 
 
 def pieces_of(backend: tokenizers.Tokenizer) -> list[str]:
@@ -24,7 +29,7 @@ class PieceTable:
     def __init__(self, backend: tokenizers.Tokenizer) -> None:
         self._spec: dict[str, Any] = json.loads(backend.to_str())
         model = self._spec["model"]
-        self.unigram = model["type"] == "Unigram"
+        self.unigram = isinstance(backend.model, tokenizers.models.Unigram)
         self.pieces = pieces_of(backend)
         self.merges: list[tuple[str, str]] = [(left, right) for left, right in model.get("merges", [])]
         self.scores: dict[str, float] = dict(model["vocab"]) if self.unigram else {}
@@ -35,7 +40,7 @@ class PieceTable:
         piece = "".join(parts)
         self.pieces.append(piece)
         if self.unigram:
-            self.scores[piece] = sum(self.scores.get(part, -20.0) for part in parts) + 1e-3
+            self.scores[piece] = joined_score(parts, self.scores)
         elif len(parts) == 2:
             self.merges.append((parts[0], parts[1]))
 
@@ -60,7 +65,7 @@ class PieceTable:
         if self.unigram:
             # A unigram model matches any piece in text, even `</s>` and `<0x41>`, unless that never pays.
             spelt = (not (piece in self.added or BYTE_PIECE.fullmatch(piece)) for piece in self.pieces)
-            scores = [self.scores[piece] if ok else _NEVER for piece, ok in zip(self.pieces, spelt, strict=True)]
+            scores = [self.scores[piece] if ok else NEVER for piece, ok in zip(self.pieces, spelt, strict=True)]
             model = {"vocab": list(zip(self.pieces, scores, strict=True)), "unk_id": ids["<unk>"]}
         else:
             model = {"vocab": ids, "merges": self.merges}

@@ -2,20 +2,20 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import tokenizers
 
 from nmt.errors import ModelError, path_suggestion
-from nmt.runtime.files import write_json
 from nmt.runtime.formats import Format, Record
-from nmt.tokenizer.template import MBART_50, NATIVE, SpecialTokenTemplate
+from nmt.tokenizer.stock_files import BACKEND, proto_names, write_stock_files
+from nmt.tokenizer.template import GENERIC_CLASS, SpecialTokenTemplate
 from nmt.tokenizer.wrapper import Tokenizer
 
-MANIFEST, BACKEND, PROTO = "nmt.json", "tokenizer.json", "sentencepiece.model"
-ROLES = {"bos_token": "<s>", "pad_token": "<pad>", "eos_token": "</s>", "unk_token": "<unk>"}
+__all__ = ["BACKEND", "MANIFEST", "MANIFEST_FORMAT", "load_tokenizer", "read_backend", "save_tokenizer"]
+
+MANIFEST, TARGET_BACKEND = "nmt.json", "target_tokenizer.json"
 
 
 def _nest_model_record(record: Record) -> Record:
@@ -24,7 +24,12 @@ def _nest_model_record(record: Record) -> Record:
     return record | ({"model": model | {"format_version": 1}} if model else {})
 
 
-MANIFEST_FORMAT = Format((_nest_model_record,))
+def _add_family_entries(record: Record) -> Record:
+    """Version 2 knew only the tokenizers of BART and mBART."""
+    return {"pad_token": "<pad>", "clean_up_spaces": False, "stored_languages": None} | record
+
+
+MANIFEST_FORMAT = Format((_nest_model_record, _add_family_entries))
 
 
 def save_tokenizer(
@@ -36,39 +41,26 @@ def save_tokenizer(
     more: dict[str, Any] | None = None,
 ) -> None:
     """AutoTokenizer will mark its input as language `source`. `more` goes into nmt.json."""
-    family, layout = tokenizer.template, tokenizer.layout(source, target)
-    before, after = ([tokenizer.pieces[i] for i in ids] for ids in (layout.before_source, layout.after_source))
-    tokenizer.backend.post_processor = tokenizers.processors.TemplateProcessing(
-        single=[*before, "$A", *after],
-        special_tokens=[(name, tokenizer.special_tokens[name]) for name in before + after],
-    )
-    (folder / BACKEND).write_text(tokenizer.backend.to_str(), encoding="utf-8")
-    # mBART-50's class fails on a source language that it was not born with; the generic one follows the template.
-    with_codes = family.tag == "{}" and (family.stock_class != MBART_50.stock_class or source in _mbart_50_codes())
-    config = {
-        "tokenizer_class": family.stock_class if with_codes else NATIVE.stock_class,
-        **ROLES,
+    write_stock_files(tokenizer, folder, source, target, max_length)
+    if tokenizer.target_backend:
+        (folder / TARGET_BACKEND).write_text(tokenizer.target_backend.to_str(), encoding="utf-8")
+    template = tokenizer.template
+    record = {
+        "layout": {
+            "source": template.source,
+            "target": template.target,
+            "tag": template.tag,
+            "stock_class": template.stock_class,
+        },
+        "languages": tokenizer.languages,
+        "stored_languages": tokenizer.stored_languages,
         "mask_token": tokenizer.mask_token,
-        "split_special_tokens": True,  # text that looks like a control token stays text
-        "clean_up_tokenization_spaces": False,
-        "model_input_names": ["input_ids", "attention_mask"],
-        **({"model_max_length": max_length} if max_length else {}),
-        **({"src_lang": source, "tgt_lang": target} if with_codes else {}),
+        "pad_token": tokenizer.pad_token,
+        "clean_up_spaces": tokenizer.clean_up_spaces,
+        "sha256": _hashes(tokenizer),
+        "controls": tokenizer.special_tokens,
     }
-    write_json(folder / "tokenizer_config.json", config)
-    if tokenizer.proto:
-        (folder / PROTO).write_bytes(tokenizer.proto)
-    described = {"layout": asdict(family), "languages": tokenizer.languages, "mask_token": tokenizer.mask_token}
-    MANIFEST_FORMAT.write(
-        folder / MANIFEST,
-        described | {"sha256": _hashes(tokenizer), "controls": tokenizer.special_tokens} | (more or {}),
-    )
-
-
-def _mbart_50_codes() -> list[str]:
-    from transformers.models.mbart50.tokenization_mbart50 import FAIRSEQ_LANGUAGE_CODES
-
-    return FAIRSEQ_LANGUAGE_CODES
+    MANIFEST_FORMAT.write(folder / MANIFEST, record | (more or {}))
 
 
 def load_tokenizer(folder: Path) -> Tokenizer:
@@ -77,9 +69,23 @@ def load_tokenizer(folder: Path) -> Tokenizer:
             f"{folder / MANIFEST} does not exist. Give a folder that nmt wrote a tokenizer to.{path_suggestion(folder)}"
         )
     manifest = MANIFEST_FORMAT.read(folder / MANIFEST)
-    proto = (folder / PROTO).read_bytes() if PROTO in manifest["sha256"] and (folder / PROTO).is_file() else None
-    family, backend = SpecialTokenTemplate(**manifest["layout"]), read_backend(folder / BACKEND)
-    tokenizer = Tokenizer(backend, family, manifest["languages"], manifest["mask_token"], proto)
+    layout, stored = manifest["layout"], manifest["stored_languages"]
+    template = SpecialTokenTemplate(layout["source"], layout["target"], layout["tag"], layout["stock_class"])
+    proto, target_proto = (
+        _read_proto(folder / name, template) if name in manifest["sha256"] else None for name in proto_names(template)
+    )
+    tokenizer = Tokenizer(
+        read_backend(folder / BACKEND),
+        template,
+        manifest["languages"],
+        mask_token=manifest["mask_token"],
+        proto=proto,
+        stored_languages=(stored[0], stored[1]) if stored else None,
+        pad_token=manifest["pad_token"],
+        clean_up_spaces=manifest["clean_up_spaces"],
+        target_proto=target_proto,
+        target_backend=read_backend(folder / TARGET_BACKEND) if TARGET_BACKEND in manifest["sha256"] else None,
+    )
     for name, found in _hashes(tokenizer).items():
         if found != (expected := manifest["sha256"][name]):
             raise ModelError(
@@ -94,6 +100,14 @@ def load_tokenizer(folder: Path) -> Tokenizer:
     return tokenizer
 
 
+def _read_proto(path: Path, template: SpecialTokenTemplate) -> bytes | None:
+    if path.is_file():
+        return path.read_bytes()
+    if template.stock_class == GENERIC_CLASS:  # it only makes encoding faster
+        return None
+    raise ModelError(f"{path} is missing. Restore it from a copy.")
+
+
 def read_backend(path: Path) -> tokenizers.Tokenizer:
     try:
         return tokenizers.Tokenizer.from_file(str(path))
@@ -102,4 +116,6 @@ def read_backend(path: Path) -> tokenizers.Tokenizer:
 
 
 def _hashes(tokenizer: Tokenizer) -> Mapping[str, str]:
-    return {BACKEND: tokenizer.hash} | ({PROTO: hashlib.sha256(tokenizer.proto).hexdigest()} if tokenizer.proto else {})
+    protos = zip(proto_names(tokenizer.template), (tokenizer.proto, tokenizer.target_proto), strict=True)
+    hashes = {BACKEND: tokenizer.hash} | {name: hashlib.sha256(proto).hexdigest() for name, proto in protos if proto}
+    return hashes | ({TARGET_BACKEND: tokenizer.target_side.hash} if tokenizer.target_backend else {})

@@ -7,6 +7,8 @@ import numpy as np
 
 from nmt.ragged import Ints, Ragged
 
+GENERIC_CLASS = "PreTrainedTokenizerFast"  # it does just what tokenizer.json says
+
 
 @dataclass(frozen=True)
 class SpecialTokenTemplate:
@@ -15,7 +17,7 @@ class SpecialTokenTemplate:
     source: str  # what the encoder reads
     target: str  # the decoder reads all but the last token of this, and writes all but the first
     tag: str = ""  # spells a language's tag; empty in a model without tags
-    stock_class: str = "PreTrainedTokenizerFast"  # what AutoTokenizer makes of the saved files
+    stock_class: str = GENERIC_CLASS  # what AutoTokenizer makes of the saved files
 
     @property
     def tags_source(self) -> bool:
@@ -38,11 +40,18 @@ NATIVE = SpecialTokenTemplate("X </s> S", "L Y </s>", "<2{}>")  # models built h
 BART = SpecialTokenTemplate("<s> X </s>", "</s> <s> Y </s>")
 MBART_25 = SpecialTokenTemplate("X </s> S", "L Y </s> L", "{}", "MBartTokenizer")
 MBART_50 = SpecialTokenTemplate("S X </s>", "</s> L Y </s>", "{}", "MBart50Tokenizer")
+NLLB = SpecialTokenTemplate("S X </s>", "</s> L Y </s>", "{}", "NllbTokenizer")
+NLLB_LEGACY = replace(NLLB, source="X </s> S")  # transformers' `legacy_behaviour`
+M2M_100 = SpecialTokenTemplate("S X </s>", "</s> L Y </s>", "__{}__", "M2M100Tokenizer")
+MARIAN = SpecialTokenTemplate("X </s>", "<pad> Y </s>", "", "MarianTokenizer")
+MARIAN_MULTI_TARGET = replace(MARIAN, source="L X </s>", tag=">>{}<<")
+T5 = SpecialTokenTemplate("X </s>", "<pad> Y </s>")  # and Pegasus
+BYT5 = replace(T5, stock_class="ByT5Tokenizer")
 
 
-def as_tuned_in_yanmtt(family: SpecialTokenTemplate) -> SpecialTokenTemplate:
+def as_tuned_in_yanmtt(template: SpecialTokenTemplate) -> SpecialTokenTemplate:
     """YANMTT trains the decoder of every official model on one start token and the text."""
-    return replace(family, target="L Y </s>" if family.tag else "<s> Y </s>")
+    return replace(template, target="L Y </s>" if template.tag else "<s> Y </s>")
 
 
 @dataclass(frozen=True)
@@ -66,7 +75,8 @@ class Layout:
         return int(self.after_target[0])
 
     def encoder_input(self, source: Ragged) -> Ragged:
-        return source.framed(self.before_source, self.after_source)
+        bare = not (self.before_source.shape[-1] or self.after_source.shape[-1])
+        return source if bare else source.framed(self.before_source, self.after_source)
 
     def decoder_input(self, target: Ragged) -> Ragged:
         return target.framed(self.before_target, self.after_target[..., :-1])

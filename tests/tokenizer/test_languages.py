@@ -1,9 +1,15 @@
 """Codes are compared as languages, and every command reads a file's name alike."""
 
+from dataclasses import replace
+from types import SimpleNamespace
+
 import pytest
 
-from nmt.errors import ConfigError
-from nmt.tokenizer.languages import best_match, language_of, primary_language, same_language, script_of
+from nmt.cli.options import languages_for
+from nmt.errors import ConfigError, ModelError
+from nmt.tokenizer.directions import choose_direction
+from nmt.tokenizer.languages import Direction, best_match, language_of, primary_language, same_language, script_of
+from nmt.tokenizer.template import BART
 
 
 @pytest.mark.parametrize(
@@ -84,3 +90,31 @@ def test_the_primary_language_and_the_script():
 )
 def test_a_name_gives_a_language_unless_it_gives_a_role(name, language):
     assert language_of(name) == language
+
+
+EN_DE = [Direction("en", "de", "translate"), Direction("de", "de", "denoise")]
+
+
+def without_tags(tokenizer):
+    return replace(tokenizer, template=BART, languages=[])
+
+
+@pytest.mark.parametrize("kind", [lambda tokenizer: tokenizer, without_tags])
+def test_a_request_finds_its_direction_or_is_refused(tokenizer, kind):
+    tokenizer = kind(tokenizer)
+    for request in ((None, None), ("eng", None), (None, "deu_Latn"), ("en-US", "de-DE")):
+        assert choose_direction(tokenizer, EN_DE, *request) == EN_DE[0]
+    with pytest.raises(ModelError, match="fr"):
+        choose_direction(tokenizer, EN_DE, None, "fr")
+
+
+@pytest.mark.parametrize("kind", [lambda tokenizer: tokenizer, without_tags])
+def test_a_name_that_contradicts_the_model_is_refused_unless_the_language_is_stated(tokenizer, kind):
+    model = SimpleNamespace(info=SimpleNamespace(tokenizer=kind(tokenizer), directions=EN_DE))
+    assert languages_for(model, ("a.eng.txt", None), ("a.tmx#de-DE", None)) == ["en", "de"]
+    assert languages_for(model, ("a.src", None), ("a.foo", None)) == [None, None]
+    assert languages_for(model, ("test.de", "en")) == ["en"]
+    with pytest.raises(ConfigError, match=r"test\.de is in de, but the model reads en"):
+        languages_for(model, ("test.de", None))
+    with pytest.raises(ConfigError, match=r"test\.fr is in fr, but the model writes de"):
+        languages_for(model, ("test.en", None), ("test.fr", None))

@@ -10,7 +10,7 @@ from nmt.data.vocabulary import by_language
 from nmt.editing.saved import Saved
 from nmt.errors import ConfigError, DataError
 from nmt.generation.generator import windows
-from nmt.models.weights import BIAS, TABLE
+from nmt.models.weights import BIAS, OUTPUT_MATRIX, SOURCE_TABLE, TABLE
 from nmt.ragged import Ints
 from nmt.tokenizer.editing import characters_without_pieces, keeping, require_subwords, with_pieces
 from nmt.tokenizer.export import BYTE_PIECE
@@ -104,11 +104,19 @@ def _common_pairs(tokenizer: Tokenizer, sample: Sequence[str], count: int) -> li
     return list(chosen.values())
 
 
+def _token_tables(model: Saved) -> list[str]:
+    """The weights with a row for each id."""
+    return [name for name in (TABLE, OUTPUT_MATRIX, SOURCE_TABLE) if name in model.weights]
+
+
 def _grown(model: Saved, tokenizer: Tokenizer, origins: Mapping[int, list[int]]) -> Saved:
     grown = model.with_tokenizer(tokenizer)
+    by_target_id = not tokenizer.target_backend  # with two vocabularies, only the source's gains ids
     for new, ids in origins.items():
-        grown.weights[TABLE][new] = model.weights[TABLE][ids].mean(0)
-        grown.weights[BIAS][0, new] = model.weights[BIAS][0, ids].mean()
+        for name in _token_tables(model) if by_target_id else [SOURCE_TABLE]:
+            grown.weights[name][new] = model.weights[name][ids].mean(0)
+        if by_target_id:
+            grown.weights[BIAS][0, new] = model.weights[BIAS][0, ids].mean()
     return grown
 
 
@@ -126,5 +134,6 @@ def trim(model: Saved, texts: Iterable[Text]) -> Saved:
     wanted |= {letter for piece in wanted for letter in piece} | {"▁"}
     wanted |= {p for p in old.pieces if BYTE_PIECE.fullmatch(p) or (len(p) == 1 and (old.byte_level or p.isascii()))}
     tokenizer, kept = keeping(old, wanted)
-    weights = model.weights | {TABLE: model.weights[TABLE][kept], BIAS: model.weights[BIAS][:, kept]}
+    tables = {name: model.weights[name][kept] for name in _token_tables(model)}
+    weights = model.weights | tables | {BIAS: model.weights[BIAS][:, kept]}
     return Saved(model.info, weights).with_tokenizer(tokenizer)

@@ -91,5 +91,5 @@ def _authoritative_protos(tokenizer: Tokenizer) -> tuple[bytes | None, bytes | N
 
 
 def require_subwords(tokenizer: Tokenizer) -> None:
-    if tokenizer.template == BYT5:
+    if tokenizer.template.stock_class == BYT5.stock_class:
         raise ConfigError("ByT5 reads bytes, so it has no subwords to add or trim. It spells any text as it is.")

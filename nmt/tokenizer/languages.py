@@ -48,8 +48,6 @@ class Direction:
 
 def checked_language(code: str) -> str:
     """The code as tags spell it: `EN` and `en` are one language."""
-    if code in ("True", "False"):
-        raise ConfigError("YAML reads an unquoted language code such as no as true or false. Put it in quotes: 'no'.")
     match = re.fullmatch(r"([A-Za-z][A-Za-z0-9]*)([_-][\w-]+)?", code, re.ASCII)
     if not match:
         raise ConfigError(f"'{code}' is not a language code. Use letters, digits, _ and -, as in de or pt_BR.")

@@ -108,7 +108,7 @@ class Tokenizer:
     @cached_property
     def sentinels(self) -> list[int]:
         """The ids that stand for the first, second... span in T5's span corruption. Other families have none."""
-        if self.template == BYT5:  # it was pretrained with its last bytes, not with the tokens named for the purpose
+        if self.template.stock_class == BYT5.stock_class:  # it was pretrained with its last bytes for sentinels
             return list(range(258, 158, -1))
         named = {int(m[1]): i for name, i in sorted(self.special_tokens.items()) if (m := SENTINEL.fullmatch(name))}
         return [named[number] for number in sorted(named)]

@@ -57,8 +57,10 @@ def saved(tokenizer, folder, architecture, source="en"):
 def test_ids_and_text_are_those_of_transformers(family):
     name, tokenizer, stock = family
     stock.tgt_lang = tokenizer.language("de")
-    unseen = [] if name == "madlad" else UNSEEN  # transformers gives MADLAD's </s> for an unknown character
-    assert_like_stock(tokenizer, stock, CLEAN + ODD + unseen, TYPED_TAGS.get(name, ""))
+    lines = CLEAN + ODD + UNSEEN
+    if name == "madlad":  # transformers gives its </s> for an unknown character
+        lines = [line for line in lines if not unknown_characters(tokenizer, [line])]
+    assert_like_stock(tokenizer, stock, lines, TYPED_TAGS.get(name, ""))
     assert (tokenizer.eos_id, tokenizer.pad_id, tokenizer.unk_id, tokenizer.mask_id) == (
         stock.eos_token_id,
         stock.pad_token_id,

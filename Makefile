@@ -24,7 +24,7 @@ lint: install
 	.venv/bin/lint-imports
 
 docs: install
-	.venv/bin/python scripts/settings_reference.py > docs/settings.md
+	.venv/bin/python scripts/maintenance/settings_reference.py > docs/settings.md
 
 demo: install
 	bash examples/demo.sh

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from scripts.settings_reference import page
+from scripts.maintenance.settings_reference import page
 from tests.helpers import ROOT
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]

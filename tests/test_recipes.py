@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from scripts import published_scores
+from scripts.recipes import published_scores
 from tests.foreign import save_family
 from tests.helpers import CORPORA, ROOT, TINY, lines_of, pair, write_lines
 
@@ -22,7 +22,7 @@ case "$*" in
     pretrain* | finetune*) more=({tiny}) ;;
     *) exec {python} -m nmt "$@" ;;
 esac
-exec {python} -m nmt "$@" "${{more[@]}}" train.steps=2 generate.max_length=6
+exec {python} -m nmt "$@" "${{more[@]}}" train.steps=2 generate.max_length=6 data.accept=[overlap]
 """
 
 
@@ -44,7 +44,7 @@ def recipe(tmp_path_factory):
     path = os.pathsep.join([str(folder), str(Path(sys.executable).parent), os.environ["PATH"]])
 
     def call(name):
-        line = [ROOT / "scripts" / f"{name}.sh", folder, folder / "my runs"]
+        line = [ROOT / "scripts" / "recipes" / f"{name}.sh", folder, folder / "my runs"]
         result = subprocess.run(line, capture_output=True, text=True, env=os.environ | {"PATH": path})
         assert result.returncode == 0, result.stderr
         return result.stdout

@@ -41,7 +41,7 @@ def page() -> str:
     lines = [
         "# Settings",
         "",
-        "Generated from `nmt/config.py` by `make docs`. A blank default is chosen for the run, or unset.",
+        "Generated from `nmt/config/schema.py` by `make docs`. A blank default is chosen for the run, or unset.",
     ]
     for title, section in SECTIONS.items():
         lines += ["", f"## {title}", "", "| Setting | Default | Meaning |", "|---|---|---|", *rows(section)]

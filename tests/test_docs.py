@@ -22,15 +22,21 @@ def checkout(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["README.md", "docs/tutorial.md", "docs/python.md"])
+@pytest.mark.parametrize("name", ["README.md", "docs/tutorial.md", "docs/python.md", "docs/extending.md"])
 def test_the_examples_run_as_written(checkout, name):
     blocks = re.findall(r"```(bash|python)\n(.*?)```", (ROOT / name).read_text("utf-8"), re.DOTALL)
-    blocks = [(language, code) for language, code in blocks if "make " not in code]
+    blocks = [(language, code) for language, code in blocks if not re.search("^make ", code, re.MULTILINE)]
     assert blocks
     for language, code in blocks:
         shell = ["bash", "-ec"] if language == "bash" else [sys.executable, "-c"]
         result = subprocess.run([*shell, code], capture_output=True, text=True)
         assert result.returncode == 0, result.stderr
+
+
+def test_the_example_of_evaluation_runs_as_written(capsys):
+    [code] = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "evaluation.md").read_text("utf-8"), re.DOTALL)
+    exec(code, {})
+    assert "'exact': 50.0" in capsys.readouterr().out
 
 
 @pytest.mark.slow

@@ -63,7 +63,9 @@ def choose_direction(
     if not template.tags_source:  # the model is not told the source language, so the request need not say it
         source = source or (fitting[0].source if fitting else UNNAMED)
     if not trained and tokenizer.stored_languages:
-        source, target = source or tokenizer.stored_languages[0], target or tokenizer.stored_languages[1]
+        stored_source, stored_target = tokenizer.stored_languages
+        if source != stored_target and target != stored_source:  # or the request would be for one language twice
+            source, target = source or stored_source, target or stored_target
     if not trained and len(tokenizer.languages) == 1:
         source, target = source or tokenizer.languages[0], target or tokenizer.languages[0]
     if source and target:

@@ -88,7 +88,7 @@ def _source_template(backend: tokenizers.Tokenizer) -> str:
     """What the post-processor puts around a text, such as `<s> X </s>`."""
     backend.no_padding()
     encoding = backend.encode("a")
-    tokens = [backend.id_to_token(i) for i in encoding.ids]
+    tokens = [str(backend.id_to_token(i)) for i in encoding.ids]
     text = [place for place, sequence in enumerate(encoding.sequence_ids) if sequence is not None]
     frame = [*tokens[: text[0]], "X", *tokens[text[-1] + 1 :]]
     return " ".join("S" if re.fullmatch(_BARE_CODE, token) else token for token in frame)

@@ -158,6 +158,8 @@ def test_the_stored_languages_are_the_default_direction(tmp_path):
     assert len(nllb) == len(stock)
     assert choose_direction(nllb, [], None, None) == Direction("fra_Latn", "bam_Latn", "translate")
     assert choose_direction(nllb, [], "en", None) == Direction("eng_Latn", "bam_Latn", "translate")
+    with pytest.raises(ModelError, match="Say which"):
+        choose_direction(nllb, [], "bm", None)
 
 
 @pytest.mark.parametrize("frame", ["$A </s>", "$A"])

@@ -42,3 +42,13 @@ def test_a_run_of_0_2_0_resumes_with_the_losses_that_it_would_have_had_then(tmp_
     expected = list(map(json.loads, lines_of(RELEASED / "0.2.0" / "resumed.jsonl")))
     for key in ("step", "tokens", "lr", "loss", "grad_norm"):
         assert [row[key] for row in rows(run)[-5:]] == pytest.approx([row[key] for row in expected], rel=1e-3)
+
+
+def test_a_run_resumes_in_the_direction_that_it_recorded_although_names_are_now_read_otherwise(tmp_path):
+    run = copy_of("0.2.0", tmp_path)
+    source, target = (
+        shutil.copy(path, tmp_path / name)
+        for path, name in zip(pair("train").values(), ("a.src", "a.sum"), strict=True)
+    )
+    data = {"train": [{"source": source, "target": target}], "dev": [sample_pair(tmp_path, 20, "dev")]}
+    assert nmt.finetune({"output": run, "data": data}, ["train.steps=901"]).step == 901

@@ -13,7 +13,6 @@ from nmt.models.folder import read_info
 from nmt.models.hub import find_model, hub_name
 from nmt.models.weights import WEIGHTS
 from nmt.runtime.files import file_hash
-from nmt.tokenizer.languages import Direction
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,10 +100,6 @@ def _provenance(folder: Path, checkpoints: Checkpoints) -> Provenance | None:
 
 
 def _of_checkpoint(checkpoint: Checkpoint) -> Provenance:
-    state, data = checkpoint.state, checkpoint.config.data
-    directions = [
-        Direction(str(c.source_language or c.language), str(c.target_language or c.language), c.task or "translate")
-        for c in data.dev or [corpus for corpus in data.train if not corpus.text]
-    ]
-    scores = by_direction(state.best_scores, directions) if state.best_step == state.step else {}
+    state = checkpoint.state
+    scores = by_direction(state.best_scores, checkpoint.run.dev_directions) if state.best_step == state.step else {}
     return Provenance.of(checkpoint.run, state.step, scores=scores)

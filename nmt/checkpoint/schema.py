@@ -6,9 +6,11 @@ from pathlib import Path
 
 from nmt.checkpoint.state import Change, Identity, State
 from nmt.config.loading import load_config, to_record
-from nmt.config.schema import Config
+from nmt.config.schema import Config, CorpusConfig
+from nmt.config.tasks import TASKS
 from nmt.data.sampler import Cursor
 from nmt.runtime.formats import Format, Record
+from nmt.tokenizer.languages import Direction
 
 # The key in the file, and the attribute.
 _IDENTITY = {"weights": "init_hash", "languages": "languages", "train": "train", "dev": "dev"}
@@ -34,6 +36,23 @@ class RunRecord:
     transforms: list[str] = field(default_factory=list)  # the names of the user's own
     automatic: list[str] = field(default_factory=list)  # settings that were chosen for the machine, not stated
     release: str | None = field(default_factory=lambda: version("nmt-bart"))  # None: 0.2.0 or earlier
+
+    @property
+    def train_directions(self) -> list[Direction]:
+        return list(map(_direction, self.config.data.train))
+
+    @property
+    def dev_directions(self) -> list[Direction]:
+        """A held-out dev set has those of the training pairs."""
+        held_out = [direction for direction in self.train_directions if not TASKS[direction.task].auxiliary]
+        return list(map(_direction, self.config.data.dev)) or held_out
+
+
+def _direction(corpus: CorpusConfig) -> Direction:
+    """Of a corpus as a run records it, with nothing left open."""
+    source, target = corpus.source_language or corpus.language, corpus.target_language or corpus.language
+    assert source and target and corpus.task
+    return Direction(source, target, corpus.task)
 
 
 def _from_version_1(record: Record) -> Record:

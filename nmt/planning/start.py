@@ -86,7 +86,7 @@ def _resumed_start(request: Request, resumed: Checkpoint, cache: Cache) -> Start
     is_gone = path == saved.config.tokenizer.path and not Path(path or "").expanduser().exists()
     tokenizer = _tokenizer(None if is_gone else path, model)
     try:
-        train, dev = resolve_corpora(config.data, saved.identity.languages, tokenizer)
+        train, dev = resolve_corpora(config.data, saved.identity.languages, tokenizer, saved.train_directions)
         prints = _fingerprints(train, cache), _fingerprints(dev, cache)
     except DataError as error:
         if config.data.dev and "data.dev" not in request.stated:

@@ -227,11 +227,15 @@ class Tokenizer:
         encoded.ids[self.is_special[encoded.ids]] = self.unk_id
         return encoded
 
-    def encode_with_masks(self, lines: Sequence[str]) -> Ragged:
-        """Like `encode`, but each `<mask>` becomes the mask token, which stands for words and the space before them."""
+    def encode_with_masks(self, lines: Sequence[str], marker: str | None = None) -> Ragged:
+        """Like `encode`, but each `marker`, by default `<mask>`, becomes the mask token.
+
+        That stands for words and the space before them.
+        """
         mask, sequences = self.mask, []
+        markers = [marker] if marker else ["<mask>", self.pieces[mask]]
         for line in lines:
-            first, *rest = regex.split(rf" ?(?:<mask>|{regex.escape(self.pieces[mask])})", line)
+            first, *rest = regex.split(rf" ?(?:{'|'.join(map(regex.escape, markers))})", line)
             parts = self.encode([first, *(part if self.byte_level else part.removeprefix(" ") for part in rest)])
             sequences.append([token for ids in parts for token in (mask, *ids)][1:])
         return Ragged.from_lists(sequences)

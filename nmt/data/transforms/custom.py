@@ -47,13 +47,13 @@ class CustomTransforms:
         self._target_room = max_length - tokenizer.template.target_specials
 
     def __call__(self, pairs: Pairs) -> Pairs:
-        sources, targets = self._tokenizer.decode(pairs.source), self._tokenizer.decode(pairs.target)
+        sources, targets = self._tokenizer.decode(pairs.source), self._tokenizer.target_side.decode(pairs.target)
         streams = _FIRST_STREAM + np.arange(len(self._functions))
         seeds = fold_in(pairs.keys[:, None], streams).tolist()  # [examples, functions]
         examples = list(map(self._transformed, sources, targets, pairs.corpus, seeds))
 
         new_sources = self._encoded([example.source for example in examples], sources)
-        new_targets = self._tokenizer.encode([example.target for example in examples])
+        new_targets = self._tokenizer.target_side.encode([example.target for example in examples])
         usable = np.array([not (is_blank(example.source) or is_blank(example.target)) for example in examples])
         usable &= (new_sources.lengths <= self._source_room) & (new_targets.lengths <= self._target_room)
 
@@ -84,8 +84,10 @@ class CustomTransforms:
     def _encoded(self, sources: list[str], originals: list[str]) -> Ragged:
         """A MASK that the corpus itself holds stays text."""
         masked = [row for row, text in enumerate(sources) if MASK in text and MASK not in originals[row]]
+        if not masked:
+            return self._tokenizer.encode(sources)
         encoded = list(self._tokenizer.encode(sources))
-        with_masks = self._tokenizer.encode_with_masks([sources[row].replace(MASK, "<mask>") for row in masked])
+        with_masks = self._tokenizer.encode_with_masks([sources[row] for row in masked], MASK)
         for row, ids in zip(masked, with_masks, strict=True):
             encoded[row] = ids
         return Ragged.from_lists(encoded)

@@ -15,7 +15,7 @@ from nmt.data.report import Incidents
 from nmt.data.sources.lines import is_blank
 from nmt.data.sources.text import Shard, Text, shards_of
 from nmt.errors import DataError
-from nmt.ragged import Ints, Ragged, starts_of
+from nmt.ragged import Ints, Ragged
 from nmt.runtime.prefetch import prefetched
 from nmt.runtime.terminal import progress_bar
 from nmt.tokenizer.wrapper import Tokenizer
@@ -96,16 +96,14 @@ def write_store(folder: Path, shards: Sequence[Shard], tokenizer: Tokenizer, spa
                 offsets.write((summary.tokens + np.cumsum(encoded.lengths)).tobytes())
                 if not tokenizer.lossless:
                     numbers = sum(summary.shards) + 1 + np.arange(len(lines))
-                    unknown = np.repeat(numbers, encoded.lengths)[encoded.ids == tokenizer.special_tokens["<unk>"]]
+                    unknown = np.repeat(numbers, encoded.lengths)[encoded.ids == tokenizer.unk_id]
                     altered = [a != b for a, b in zip(lines, tokenizer.decode(encoded), strict=True)]
                     summary.note(UNKNOWN, np.unique(unknown))
                     summary.note(ALTERED, numbers[altered])
                     summary.unknown += len(unknown)
-                begins = tokenizer.word_starts[encoded.ids]
-                begins[starts_of(encoded.lengths)[encoded.lengths > 0]] = True
                 summary.shards[-1] += len(lines)
                 summary.tokens += len(encoded.ids)
-                summary.words += int(np.count_nonzero(begins))
+                summary.words += int(np.count_nonzero(tokenizer.begins_word(encoded)))
                 summary.characters += sum(map(len, lines))
                 summary.longest = max(summary.longest, int(encoded.lengths.max()))
                 bar.update(task, description=f"tokenizing {shard}: {summary.shards[-1]:,} lines")

@@ -48,17 +48,14 @@ class BartNoise:
     def _punctuation(self) -> tuple[Marks, Marks]:
         return punctuation(self._tokenizer)
 
-    def _word_begins(self, text: Ragged) -> Flags:
-        begins = self._tokenizer.word_starts[text.ids]
-        begins[starts_of(text.lengths)] = True
-        return begins
-
     def _permuted(self, text: Ragged, keys: Keys, line_starts: Ints | None) -> Ragged:
         """Picks each sentence with the stated chance, and shuffles the picked ones among their places."""
         # A sentence begins at a word whose nearest earlier token, closing quotes and brackets aside, ends one.
         ends, closers = (marks(text.ids) for marks in self._punctuation)
         last_solid = np.maximum.accumulate(np.where(closers, 0, np.arange(len(text.ids))))
-        begins = self._word_begins(text) & ~closers & np.roll(ends[np.maximum(last_solid, _own_start(text))], 1)
+        begins = (
+            self._tokenizer.begins_word(text) & ~closers & np.roll(ends[np.maximum(last_solid, _own_start(text))], 1)
+        )
         begins[starts_of(text.lengths)] = True
         if line_starts is not None:
             begins[line_starts] = True
@@ -73,7 +70,7 @@ class BartNoise:
 
     def _thinned(self, text: Ragged, keys: Keys) -> Ragged:
         """Deletes words and leaves no mask. An example that would lose all its words keeps the first."""
-        begins = self._word_begins(text)
+        begins = self._tokenizer.begins_word(text)
         words = _count(begins, text)
         stays = uniform(_draws(keys, _DELETION, words)) >= self._config.delete_ratio
         stays[starts_of(words)] |= ~np.logical_or.reduceat(stays, starts_of(words))
@@ -82,7 +79,7 @@ class BartNoise:
 
     def _infilled(self, text: Ragged, keys: Keys) -> Ragged:
         """Replaces spans of words by one mask each."""
-        begins = self._word_begins(text)
+        begins = self._tokenizer.begins_word(text)
         words, word_offsets = _count(begins, text), np.append(np.flatnonzero(begins), len(text.ids))
 
         example, first_word, span_words = self._spans(words, keys)

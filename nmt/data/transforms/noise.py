@@ -1,20 +1,19 @@
 """BART's noise on whole words and sentences, for many examples at once."""
 
-import math
 from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
 from nmt.config.schema import NoiseConfig
 from nmt.data.transforms.base import Pairs
 from nmt.data.transforms.sentences import Marks, punctuation
-from nmt.ragged import Ints, Ragged, positions_of, starts_of
-from nmt.runtime.randomness import Keys, fold_in, uniform
-from nmt.tokenizer.wrapper import Flags, Tokenizer
+from nmt.data.transforms.spans import SpanSampler, count, draws, owners, running, shuffle, totals
+from nmt.ragged import Ints, Ragged, starts_of
+from nmt.runtime.randomness import Keys, uniform
+from nmt.tokenizer.wrapper import Tokenizer
 
-_BUDGET, _LENGTH, _PLACE, _CHOICE, _ORDER, _DELETION, _REPLACEMENT, _TOKEN = range(1, 9)  # streams of an example's key
+_CHOICE, _ORDER, _DELETION, _REPLACEMENT, _TOKEN = range(4, 9)  # streams of an example's key, after the spans'
 
 
 class BartNoise:
@@ -24,9 +23,9 @@ class BartNoise:
         """`room` is how many subwords and masks a source may have. `noised` has an entry for each corpus."""
         self._config, self._tokenizer, self._room, self._noised = config, tokenizer, room, np.array(noised)
         self._ordinary = np.flatnonzero(~tokenizer.is_special)
-        mean = config.mean_span_words
-        masses = [math.exp(k * math.log(mean) - mean - math.lgamma(k + 1)) for k in range(int(4 * mean) + 20)]
-        self._poisson = np.cumsum(masses)
+        self._mask = tokenizer.mask
+        # Both ratios are shares of the clean text.
+        self._sampler = SpanSampler(config.mask_ratio / (1 - config.delete_ratio), config.mean_span_words)
 
     def __call__(self, pairs: Pairs) -> Pairs:
         rows = np.flatnonzero(self._noised[pairs.corpus])
@@ -59,101 +58,38 @@ class BartNoise:
         begins[starts_of(text.lengths)] = True
         if line_starts is not None:
             begins[line_starts] = True
-        sentences = _count(begins, text)
+        sentences = count(begins, text)
         if sentences.max() == 1:
             return text
-        picked = np.flatnonzero(uniform(_draws(keys, _CHOICE, sentences)) < self._config.permute_ratio)
+        picked = np.flatnonzero(uniform(draws(keys, _CHOICE, sentences)) < self._config.permute_ratio)
         order = np.arange(sentences.sum())
-        order[picked] = picked[_shuffle(_owners(sentences)[picked], _draws(keys, _ORDER, sentences)[picked])]
+        order[picked] = picked[shuffle(owners(sentences)[picked], draws(keys, _ORDER, sentences)[picked])]
         lengths = np.diff(np.flatnonzero(begins), append=len(begins))
         return Ragged(Ragged(text.ids, lengths).take(order).ids, text.lengths)
 
     def _thinned(self, text: Ragged, keys: Keys) -> Ragged:
         """Deletes words and leaves no mask. An example that would lose all its words keeps the first."""
         begins = self._tokenizer.begins_word(text)
-        words = _count(begins, text)
-        stays = uniform(_draws(keys, _DELETION, words)) >= self._config.delete_ratio
+        words = count(begins, text)
+        stays = uniform(draws(keys, _DELETION, words)) >= self._config.delete_ratio
         stays[starts_of(words)] |= ~np.logical_or.reduceat(stays, starts_of(words))
         kept = stays[np.cumsum(begins) - 1]
-        return Ragged(text.ids[kept], _count(kept, text))
+        return Ragged(text.ids[kept], count(kept, text))
 
     def _infilled(self, text: Ragged, keys: Keys) -> Ragged:
         """Replaces spans of words by one mask each."""
-        begins = self._tokenizer.begins_word(text)
-        words, word_offsets = _count(begins, text), np.append(np.flatnonzero(begins), len(text.ids))
-
-        example, first_word, span_words = self._spans(words, keys)
-        start, end = word_offsets[first_word], word_offsets[first_word + span_words]
+        spans = self._sampler(text, self._tokenizer.begins_word(text), keys)
         # A span of no words adds a token. That is the only way to outgrow the limit, so such spans may have to yield.
-        lengths = text.lengths + _totals(example, (1 - (end - start)) * (span_words > 0), len(text))
-        kept = (span_words > 0) | (lengths[example] + _running(example, span_words == 0) <= self._room)
-        example, start, end = example[kept], start[kept], end[kept]
+        is_empty = spans.lengths == 0
+        lengths = text.lengths + totals(spans.example, np.where(is_empty, 0, 1 - spans.lengths), len(text))
+        spans = spans[~is_empty | (lengths[spans.example] + running(spans.example, is_empty) <= self._room)]
 
-        spans, hidden = np.bincount(example, minlength=len(text)), end - start
-        random_tokens = self._ordinary[_draws(keys, _TOKEN, spans) % np.uint64(len(self._ordinary))]
-        replaced = uniform(_draws(keys, _REPLACEMENT, spans)) < self._config.random_ratio
-        shown = np.delete(text.ids, np.repeat(start, hidden) + positions_of(hidden))
-        ids = np.insert(shown, start - starts_of(hidden), np.where(replaced, random_tokens, self._tokenizer.mask))
-        return Ragged(ids, text.lengths + _totals(example, 1 - hidden, len(text)))
-
-    def _spans(self, words: Ints, keys: Keys) -> tuple[Ints, Ints, Ints]:
-        """The example, first word and length of each span, in the order of the text.
-
-        Take 8 words and a budget of 3. The 5 words that stay have 6 gaps around them: _a_b_c_d_e_. If the lengths
-        drawn are [2, 4, ...], the spans have 2 words and 1. Shuffled into gaps 1 and 4, they give a X X b c d X e:
-        a span starts at its gap's number plus the words of the spans before it, here 1 + 0 and 4 + 2.
-        """
-        # Rounding at random keeps the ratio true on average even for lines of two or three words.
-        ratio = self._config.mask_ratio / (1 - self._config.delete_ratio)  # both are shares of the clean text
-        budget = (ratio * words + uniform(fold_in(keys, _BUDGET))).astype(np.int64)
-        # Spans go into the gaps around the words that stay, one to a gap, so they neither overlap nor touch.
-        gaps = words - budget + 1
-        example = _owners(gaps)
-
-        # Each gap draws a length, and lengths are used until the budget is met. The last is trimmed, or stretched.
-        lengths = np.searchsorted(self._poisson, uniform(_draws(keys, _LENGTH, gaps)))
-        lengths[np.cumsum(gaps) - 1] += budget
-        left = budget[example] - (_running(example, lengths) - lengths)
-        used = left > 0
-
-        # `gap` counts through all examples, and each has one gap more than it has words that stay.
-        gap = _shuffle(example, _draws(keys, _PLACE, gaps))[used]
-        order = np.argsort(gap)
-        gap, lengths = gap[order], np.minimum(lengths, left)[used][order]
-        return example[gap], gap - example[gap] + starts_of(lengths), lengths
-
-
-def _owners(counts: Ints) -> Ints:
-    """The example of each item: counts [2, 3] give [0, 0, 1, 1, 1]."""
-    return np.repeat(np.arange(len(counts)), counts)
+        counts = np.bincount(spans.example, minlength=len(text))
+        random_tokens = self._ordinary[draws(keys, _TOKEN, counts) % np.uint64(len(self._ordinary))]
+        is_random = uniform(draws(keys, _REPLACEMENT, counts)) < self._config.random_ratio
+        return spans.replaced(text, np.where(is_random, random_tokens, self._mask))
 
 
 def _own_start(text: Ragged) -> Ints:
     """For each token, where its example starts: lengths [2, 3] give [0, 0, 2, 2, 2]."""
     return np.repeat(starts_of(text.lengths), text.lengths)
-
-
-def _count(flags: Flags, text: Ragged) -> Ints:
-    """How many of each example's tokens are flagged."""
-    return np.add.reduceat(flags, starts_of(text.lengths), dtype=np.int64)
-
-
-def _draws(keys: Keys, stream: int, counts: Ints) -> Keys:
-    """That many random numbers for each example."""
-    return fold_in(np.repeat(fold_in(keys, stream), counts), positions_of(counts))
-
-
-def _shuffle(example: Ints, draws: Keys) -> Ints:
-    """An order that shuffles the items within each example."""
-    return np.argsort(example << 32 | (draws >> np.uint64(32)).astype(np.int64), kind="stable")
-
-
-def _totals(example: Ints, values: Ints, count: int) -> Ints:
-    """The sum of the values that belong to each of `count` examples."""
-    return np.bincount(example, values, count).astype(np.int64)
-
-
-def _running(example: Ints, values: Ints | NDArray[np.bool_]) -> Ints:
-    """The cumulative sum of non-negative values, restarted for each example."""
-    sums = np.cumsum(values, dtype=np.int64)
-    return sums - np.maximum.accumulate(np.where(np.diff(example, prepend=-1), sums - values, 0))

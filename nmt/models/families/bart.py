@@ -46,6 +46,7 @@ def write_config(config: "TransformerConfig") -> StockConfig:
 BART = Family(
     model_type="bart",
     title="BART",
+    trains_from_scratch=True,
     stock_class="BartForConditionalGeneration",
     pre_norm=False,
     embedding_norm=True,

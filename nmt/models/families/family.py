@@ -43,6 +43,9 @@ class Family:
     final_dropout: bool = False  # on each stack's output
     frozen_pad_row: bool = False  # the output layer does not train the row `pad_id` either
     overflows_in_fp16: bool = False  # its published models' activations do
+    span_corruption: bool = False  # it is pretrained with sentinels, not with BART's noise
+    trains_from_scratch: bool = False  # with a tokenizer built here
+    finetune_lr: float = 1e-4  # AdamW's peak for its published models, up to width 768
     options: frozenset[str]  # the optional fields of TransformerConfig that its config.json can state
 
     # config.json

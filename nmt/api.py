@@ -111,8 +111,8 @@ def load(name: str | Path, *, device: Device = "auto", precision: Precision = "f
     cluster = Cluster(device, join=shared)
     if cluster.distributed:
         atexit.register(cluster.close)
-    dtype = DTYPES[choose_precision(precision, cluster.device)]
     info = read_info(folder := find_model(name))
+    dtype = DTYPES[choose_precision(precision, cluster.device, allow_fp16=not info.config.family.overflows_in_fp16)]
     state_dict = {key: tensor.to(cluster.device) for key, tensor in load_weights(folder, info.config, dtype).items()}
     return Model(optimize_for_inference(info.config, state_dict), info, cluster)
 

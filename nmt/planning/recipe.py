@@ -27,7 +27,6 @@ BATCH_TOKENS = {"cpu": 2048, "cuda": 8192}
 ENOUGH_UPDATES = 600  # a smaller budget gets a smaller batch, down to half
 EPOCHS, FEW_EPOCHS = 20, 3
 LR_AT_WIDTH_128 = {"muon": 1e-2, "adamw": 4e-3}  # wider models get less, in proportion
-LR_IF_IMPORTED = 1e-4  # at width 768; wider models get less, by the cube of the width
 LORA_LR_IF_IMPORTED = 5e-4
 LORA_ROWS_LR_SCALE = 8  # gives embeddings about the learning rate that they have beside Muon
 # A model that is at home in the data gets these shares of the learning rate. A corpus of more pairs raises the first.
@@ -108,7 +107,7 @@ def choose_recipe(
     recipe = Recipe(
         budget=budget,
         batch=batch,
-        precision=choose_precision(train.precision, device),
+        precision=choose_precision(train.precision, device, allow_fp16=not model.family.overflows_in_fp16),
         optimizer=optimizer,
         lr=lr,
         lora_rows_lr_scale=1 if start.imported else LORA_ROWS_LR_SCALE,
@@ -166,7 +165,8 @@ def _regularization(
 
 def _lr(optimizer: str, lora: bool, width: int, start: StartingPoint) -> float:
     if start.imported:
-        full = LORA_LR_IF_IMPORTED if lora else LR_IF_IMPORTED * min(768 / width, 1) ** 3
+        # Models wider than 768 get less, by the cube of the width.
+        full = LORA_LR_IF_IMPORTED if lora else start.config.family.finetune_lr * min(768 / width, 1) ** 3
         gentlest = FAMILIAR_LR_SCALE_AT_MOST
     else:
         full = LR_AT_WIDTH_128[optimizer] * min(128 / width, 1)

@@ -32,7 +32,8 @@ def choose_device(name: Device) -> torch.device:
     return torch.device("cpu")
 
 
-def choose_precision(name: Precision, device: torch.device) -> Precision:
+def choose_precision(name: Precision, device: torch.device, *, allow_fp16: bool = True) -> Precision:
+    """`allow_fp16` is about `auto` alone."""
     require_choice("precision", name, get_args(Precision))
     if device.type == "cpu":
         features = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
@@ -41,7 +42,7 @@ def choose_precision(name: Precision, device: torch.device) -> Precision:
         return name if name != "auto" else "bf16"
     if name == "bf16":
         raise ConfigError(f"The {torch.cuda.get_device_name(device)} has no bf16. Set the precision to fp16 or fp32.")
-    return name if name != "auto" else "fp16"
+    return name if name != "auto" else "fp16" if allow_fp16 else "fp32"
 
 
 def describe(device: torch.device) -> str:

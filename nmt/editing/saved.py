@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from nmt.models.factory import load_weights, with_vocab_size
+from nmt.models.factory import load_weights, sized_for, with_vocab_size
 from nmt.models.folder import ModelInfo, read_info, save_model
 from nmt.models.hub import find_model
 from nmt.models.weights import StateDict
@@ -22,11 +22,9 @@ class Saved:
 
     def with_tokenizer(self, tokenizer: Tokenizer) -> "Saved":
         """The token tables follow the tokenizer's size, by gaining or losing last rows."""
-        config = replace(self.info.config, vocab_size=len(tokenizer))
-        if config.pad_id is not None:  # trimming moves it
-            config = replace(config, pad_id=tokenizer.special_tokens["<pad>"])
-        info = replace(self.info, tokenizer=tokenizer, config=config)
-        return Saved(info, with_vocab_size(self.weights, len(tokenizer)))
+        config = sized_for(self.info.config, tokenizer)
+        state_dict = with_vocab_size(self.weights, config.vocab_size, config.source_vocab_size)
+        return Saved(replace(self.info, tokenizer=tokenizer, config=config), state_dict)
 
     def save(self, folder: Path) -> None:
         """A run's card and its record of training are not carried over: they are not true of edited weights."""

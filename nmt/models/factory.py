@@ -1,5 +1,6 @@
 """The one way to get a transformer: fresh weights for a config, or given ones."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 from nmt.models.config import TransformerConfig
 from nmt.models.transformer import NO_DROPOUT, DropoutConfig, Transformer
 from nmt.models.weights import BIAS, OUTPUT_MATRIX, SOURCE_TABLE, TABLE, StateDict, read_weights, require_match
+from nmt.tokenizer.wrapper import Tokenizer
 
 
 def create_model(
@@ -33,6 +35,16 @@ def checked(
     """Copies of the tensors, so that they do not change if their file does. They must fit `config` exactly."""
     require_match(origin, state_dict, meta_model(config).state_dict())
     return {name: tensor.to(dtype, copy=True) for name, tensor in state_dict.items()}
+
+
+def sized_for(config: TransformerConfig, tokenizer: Tokenizer) -> TransformerConfig:
+    """With a row for each of the tokenizer's ids."""
+    return replace(
+        config,
+        vocab_size=len(tokenizer.target_side),
+        source_vocab_size=len(tokenizer) if config.source_vocab_size else None,
+        pad_id=None if config.pad_id is None else tokenizer.target_side.pad_id,  # trimming moves it
+    )
 
 
 def with_vocab_size(state_dict: StateDict, vocab_size: int, source_vocab_size: int | None = None) -> StateDict:

@@ -101,7 +101,8 @@ class Tokenizer:
         """`mask_id`, for work that cannot do without one."""
         if self.mask_id is None:
             raise ModelError(
-                "The model has no mask token, so it can neither learn nor fill masks. Use a BART or mBART."
+                "The model has no mask token, so it can neither learn nor fill masks. Use a BART or mBART or, to "
+                "pretrain this one, set noise.objective=span_corruption."
             )
         return self.mask_id
 
@@ -119,6 +120,11 @@ class Tokenizer:
         return text_hash(
             json.dumps([(i, piece) for i, piece in enumerate(self.pieces) if piece not in self.special_tokens])
         )
+
+    def extends(self, other: "Tokenizer") -> bool:
+        """Whether each ordinary id of the other means the same here."""
+        ordinary = ((i, piece) for i, piece in enumerate(other.pieces) if piece not in other.special_tokens)
+        return all(self.pieces[i : i + 1] == [piece] for i, piece in ordinary)
 
     @cached_property
     def encoding_hash(self) -> str:
@@ -180,6 +186,14 @@ class Tokenizer:
         """With the tags that these need. Multi-target Marian and MADLAD have none for a source."""
         sides = slice(0 if self.template.tags_source else 1, None)
         return self.with_languages(code for d in directions for code in (d.source, d.target)[sides])
+
+    def with_sentinels(self) -> "Tokenizer":
+        """With T5's 100, unless it has sentinels of its own."""
+        if self.sentinels:
+            return self
+        backend = copy.deepcopy(self.backend)
+        add_special_tokens(backend, [f"<extra_id_{number}>" for number in range(100)])
+        return replace(self.editable(), backend=backend)
 
     def editable(self) -> "Tokenizer":
         """M2M-100's class numbers a fixed list of languages after the last subword, so a changed one must leave it."""

@@ -59,6 +59,7 @@ def _from_version_1(record: Record) -> Record:
     """Those runs held out no dev set and refused no corpus. Those of 0.1.0 had no R-Drop."""
     config, state = record["config"], record["state"]
     config["data"] |= {"dev_size": 0, "accept": ["blanks", "overlap"]}
+    config["noise"]["objective"] = "infilling"
     config["train"].setdefault("r_drop", 0)
     state |= {"validation_seconds": 0.0, "start_scores": {}}
     if any(corpus["task"] == "paraphrase" for corpus in config["data"]["dev"]):

@@ -16,6 +16,8 @@ HOUSEKEEPING = {
     )
 }
 
+_YIELDING = {*HOUSEKEEPING, "noise.mask_ratio", "noise.mean_span_words"}
+
 
 @dataclass(frozen=True)
 class Request:
@@ -28,7 +30,7 @@ class Request:
         if any(isinstance(source, Config) for source in sources):
             # A Config cannot tell a default from a choice. Where a loss could follow, it counts as a default.
             now, defaults = flatten(config), flatten(Config())
-            yielding = (name for name in now if now[name] in (None, [], {}, "auto") or name in HOUSEKEEPING)
+            yielding = (name for name in now if now[name] in (None, [], {}, "auto") or name in _YIELDING)
             mentioned -= {name for name in yielding if now[name] == defaults[name]}
         return cls(config, frozenset(mentioned))
 

@@ -9,6 +9,7 @@ from nmt.config.tasks import TaskName
 from nmt.errors import ConfigError
 from nmt.in_memory import InMemoryText
 
+Architecture = Literal["mbart", "bart", "t5", "mt5", "m2m_100", "marian", "pegasus"]
 Device = Literal["auto", "cpu", "cuda"]
 Precision = Literal["auto", "bf16", "fp16", "fp32"]
 
@@ -31,7 +32,7 @@ class TokenizerConfig:
 @dataclass(frozen=True, kw_only=True)
 class ModelConfig:
     init: str | None = None  # a run, model or hub name to start from; it brings its shape and tokenizer
-    architecture: Literal["mbart", "bart"] | None = None  # pre-norm (the default) or post-norm
+    architecture: Architecture | None = None  # a new model may be mbart (pre-norm, the default), bart or t5
     preset: Literal["micro", "tiny", "small", "base", "large"] | None = None  # default: by corpus and budget
     d_model: int | None = None  # the width; this and the next four override the preset
     heads: int | None = None  # of each attention block
@@ -69,6 +70,7 @@ class CorpusConfig:
     source_language: str | None = None  # default: the extension or the field's name
     target_language: str | None = None  # likewise
     task: TaskName | None = None  # a same-language pair of two files must state it
+    prefix: str | None = None  # text that leads each source, such as a T5 task or a domain tag; decoding adds it too
     noise: bool | None = None  # mask the source; default: only for `denoise`
     documents: bool = False  # join consecutive lines of `text` up to the length limit; a blank line ends a document
     both_directions: bool = False  # also train from `target` to `source`
@@ -86,6 +88,8 @@ class CorpusConfig:
             raise ConfigError(
                 f"`documents` joins lines of monolingual `text`, but {self.source} is one side of a pair."
             )
+        if self.prefix and self.text:
+            raise ConfigError(f"`prefix` leads the source of a pair, but {self.text} is monolingual text.")
         monolingual = self.text and not (self.source or self.target or self.source_language or self.target_language)
         parallel = self.source and self.target and not (self.text or self.language)
         if not (monolingual or parallel):
@@ -116,9 +120,10 @@ class DataConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class NoiseConfig:
-    mask_ratio: float = 0.35  # share of words hidden, as in mBART
-    mean_span_words: float = 3.5  # mean of the Poisson distribution of span lengths; an empty span inserts a mask
-    random_ratio: float = 0.1  # share of masks that are a random subword instead
+    objective: Literal["infilling", "span_corruption"] | None = None  # BART's or T5's; default: the model's own
+    mask_ratio: float = 0.35  # share of words hidden, as in mBART; in span corruption the default is 0.15
+    mean_span_words: float = 3.5  # mean of the Poisson distribution of span lengths; in span corruption, 3
+    random_ratio: float = 0.1  # this and the next two are infilling's: share of masks that are a random subword
     delete_ratio: float = 0.0  # share of words deleted without a mask
     permute_ratio: float = 1.0  # share of an example's sentences that are shuffled
 

@@ -1,5 +1,6 @@
 """A corpus as examples within the length limit: spans of its token stores, and an account of what was lost."""
 
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
@@ -12,8 +13,10 @@ from nmt.data.report import Incidents
 from nmt.data.sources.text import paired_shards, require_equal_lines
 from nmt.data.spec import CorpusSpec
 from nmt.data.store import CHUNK_LINES, TokenStore, mapped
+from nmt.data.twins import LineHasher
 from nmt.errors import DataError
 from nmt.ragged import Ints
+from nmt.runtime.randomness import Keys
 from nmt.tokenizer.wrapper import Tokenizer
 
 # The columns of a table of spans. Lengths count subwords alone.
@@ -50,12 +53,20 @@ class Report(Incidents):
 def open_stores(spec: CorpusSpec, tokenizer: Tokenizer, cache: Cache) -> tuple[TokenStore, TokenStore]:
     """The source's and the target's. Alignment is checked shard by shard, since two errors could cancel out."""
     shards = paired_shards(*spec.texts)
-    source, target = (
-        TokenStore.of(side, tokenizer, cache, joinable=spec.documents) for side in zip(*shards, strict=True)
-    )
+    sources, targets = zip(*shards, strict=True)
+    source = TokenStore.of(sources, tokenizer, cache, joinable=spec.documents, prefix=spec.prefix)
+    target = TokenStore.of(targets, tokenizer.target_side, cache, joinable=spec.documents)
     for (one, other), lines, other_lines in zip(shards, source.summary.shards, target.summary.shards, strict=True):
         require_equal_lines(one, lines, other, other_lines)
     return source, target
+
+
+def line_hashes(store: TokenStore) -> Iterator[Keys]:
+    """Equal for twins. They come in chunks, which are alike for all stores of one length."""
+    return _hasher(store.tokenizer)(store)
+
+
+_hasher = functools.lru_cache(2)(LineHasher)  # Marian has a tokenizer for each side
 
 
 class Corpus:
@@ -78,7 +89,7 @@ class Corpus:
         self.source, self.target = open_stores(spec, tokenizer, cache)
         self.splits_lines = spec.monolingual and spec.task.auxiliary
 
-        self._tokenizer, self._excluded = tokenizer, np.array(excluded, np.int64)
+        self._excluded = np.array(excluded, np.int64)
         self._specials = tokenizer.template.source_specials, tokenizer.template.target_specials
         self._cuts_source, self._cuts_target = dev or spec.task.compresses, dev
         self._source_room, self._target_room = (max_length - specials for specials in self._specials)
@@ -151,7 +162,7 @@ class Corpus:
     def _cuts(self, start: int, end: int) -> Iterator[int]:
         """Where to split a long line: before the last word that starts within the limit, if there is one."""
         while end - start > self._source_room:
-            window = self._tokenizer.word_starts[self.source.ids[start + 1 : start + self._source_room + 1]]
+            window = self.source.tokenizer.word_starts[self.source.ids[start + 1 : start + self._source_room + 1]]
             start += self._source_room - int(window[::-1].argmax())
             yield start
 

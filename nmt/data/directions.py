@@ -7,7 +7,7 @@ from dataclasses import replace
 from nmt.config.schema import CorpusConfig, DataConfig
 from nmt.config.tasks import TASKS, TaskName
 from nmt.data.sources.text import Text, is_same_text, shards_of
-from nmt.data.spec import CorpusSpec, directions_of, languages_of
+from nmt.data.spec import CorpusSpec, directions_of, languages_of, prefixes_of
 from nmt.errors import ConfigError
 from nmt.tokenizer.directions import fitting_directions, known_directions
 from nmt.tokenizer.languages import (
@@ -20,6 +20,7 @@ from nmt.tokenizer.languages import (
     same_language,
     variety_of,
 )
+from nmt.tokenizer.prefix import spaced
 from nmt.tokenizer.wrapper import Tokenizer
 
 Codes = tuple[str | None, str | None]  # of a source and a target; None where nothing names the language
@@ -59,7 +60,8 @@ def resolve_corpora(
             spec = _resolve(corpus, (source, target), model_languages, [] if corpus.task else stored)
             _require_plain_names(corpus, codes, spec, model_languages)
         train += _ways(corpus, spec)
-    _require_distinguishable(directions_of(train), tokenizer)
+    prefixes = prefixes_of(train)
+    _require_distinguishable(prefixes, tokenizer)
 
     known = [*model_languages, *languages_of(train)]
     dev: list[CorpusSpec] = []
@@ -67,7 +69,8 @@ def resolve_corpora(
         source, target = (
             code and _dev_language(code, known, spellings, tokenizer) for code in _given_codes(corpus, known)
         )
-        dev += _ways(corpus, _resolve(corpus, (source, target), model_languages, directions_of(train)))
+        for spec in _ways(corpus, _resolve(corpus, (source, target), model_languages, directions_of(train))):
+            dev.append(spec if corpus.prefix is not None else replace(spec, prefix=prefixes.get(spec.direction, "")))
     for spec in dev:
         if unknown := [code for code in languages_of([spec]) if code not in known]:
             raise ConfigError(f"The dev set {spec.source} is in {unknown[0]}, which no training corpus is in.")
@@ -142,14 +145,16 @@ def _require_plain_names(corpus: CorpusConfig, codes: Codes, spec: CorpusSpec, m
             )
 
 
-def _require_distinguishable(directions: Sequence[Direction], tokenizer: Tokenizer | None) -> None:
-    """The model sees only a source and its tags, so two directions must differ in those."""
-    main = [direction for direction in directions if not TASKS[direction.task].auxiliary]
+def _require_distinguishable(prefixes: dict[Direction, str], tokenizer: Tokenizer | None) -> None:
+    """The model sees only a source, its prefix and its tags, so two directions must differ in those."""
+    main = [direction for direction in prefixes if not TASKS[direction.task].auxiliary]
     for one, other in itertools.permutations(main, 2):
+        if prefixes[one] != prefixes[other]:
+            continue
         if tokenizer and not tokenizer.template.tag and one.source == other.source:
             raise ConfigError(
                 f"The model has no language tags, so it could not tell {one} from {other}. "
-                "Train a model for each, or start from one with tags, such as an mBART."
+                "Give each a `prefix`, train a model for each, or start from one with tags, such as an mBART."
             )
         same_tags = (one.source, one.target) == (other.source, other.target)
         if same_tags and TASKS[one.task].compresses and TASKS[other.task].rewards_copying:
@@ -165,6 +170,8 @@ def _ways(corpus: CorpusConfig, spec: CorpusSpec) -> list[CorpusSpec]:
     there = spec.direction
     if not spec.task.reversible:
         raise ConfigError(f"{spec.source} is to {there.task}, which has one direction. Leave out both_directions.")
+    if spec.prefix and there.source != there.target:
+        raise ConfigError(f"One prefix cannot serve both directions of {spec.source}. List each as a corpus.")
     back = Direction(there.target, there.source, there.task)
     return [spec, replace(spec, source=spec.target, target=spec.source, direction=back)]
 
@@ -190,6 +197,7 @@ def _resolve(
         target=target_text,
         direction=Direction(source, target, task),
         noise=TASKS[task].noised if corpus.noise is None else corpus.noise,
+        prefix=spaced(corpus.prefix),
         documents=corpus.documents,
         weight=corpus.weight,
     )

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from nmt.data.cache import CACHE_FORMAT, Cache
-from nmt.data.corpus import open_stores
+from nmt.data.corpus import line_hashes, open_stores
 from nmt.data.sources.text import Shard, paired_shards
 from nmt.data.spec import CorpusSpec
 from nmt.data.store import TokenStore
-from nmt.data.twins import NO_TEXT, LineHasher
+from nmt.data.twins import NO_TEXT
 from nmt.in_memory import InMemoryText
 from nmt.ragged import Ints
 from nmt.runtime.randomness import Keys, fold_in, permute
@@ -50,7 +50,7 @@ def hold_out(train: Sequence[CorpusSpec], size: int, tokenizer: Tokenizer, cache
     def write(folder: Path) -> None:
         sides = (side for spec in train for side in zip(*paired_shards(*spec.texts), strict=True))
         texts = {store.folder.name: side for store, side in zip(itertools.chain(*stores), sides, strict=True)}
-        record = _choose(paired, every_store, texts, size, LineHasher(tokenizer))
+        record = _choose(paired, every_store, texts, size)
         CACHE_FORMAT.write(folder / "lines.json", record)
 
     record = CACHE_FORMAT.read(cache.entry("held-out", [list(paired), list(every_store), size], write) / "lines.json")
@@ -80,16 +80,14 @@ def _choose(
     stores: dict[str, TokenStore],
     texts: Mapping[str, Sequence[Shard]],
     size: int,
-    hasher: LineHasher,
 ) -> dict[str, Any]:
     lines = np.cumsum([two[0].lines for two in paired.values()])
     quotas = np.diff(np.round(size * lines / lines[-1]), prepend=0).astype(np.int64)
     candidates = {
-        name: _candidates(two, _CANDIDATES * quota, hasher)
-        for (name, two), quota in zip(paired.items(), quotas, strict=True)
+        name: _candidates(two, _CANDIDATES * quota) for (name, two), quota in zip(paired.items(), quotas, strict=True)
     }
     wanted = np.unique(np.concatenate([hashes.ravel() for _, hashes in candidates.values()]))
-    found = {name: _find(wanted, store, hasher) for name, store in stores.items()}
+    found = {name: _find(wanted, store) for name, store in stores.items()}
     # The most lines that any one text has for each hash.
     twins = np.max([np.bincount(which, minlength=len(wanted)) for _, which in found.values()], axis=0)
 
@@ -105,13 +103,13 @@ def _choose(
     return {"dev": dev, "twins": {name: numbers[is_taken[which]].tolist() for name, (numbers, which) in found.items()}}
 
 
-def _candidates(stores: Sequence[TokenStore], count: int, hasher: LineHasher) -> tuple[Ints, Keys]:
+def _candidates(stores: Sequence[TokenStore], count: int) -> tuple[Ints, Keys]:
     """Random lines with text on both sides and distinct sources: their numbers, and hashes [lines, sides]."""
     total = stores[0].lines
     count = min(count, total)
     rows = permute(np.arange(count), total, fold_in(0, np.zeros(count, np.int64)))
     hashes, first = np.zeros((count, len(stores)), np.uint64), 0
-    for chunks in zip(*map(hasher, stores), strict=True):
+    for chunks in zip(*map(line_hashes, stores), strict=True):
         inside = (first <= rows) & (rows < first + len(chunks[0]))
         hashes[inside] = np.stack(chunks, axis=1)[rows[inside] - first]
         first += len(chunks[0])
@@ -120,10 +118,10 @@ def _candidates(stores: Sequence[TokenStore], count: int, hasher: LineHasher) ->
     return rows[usable] + 1, hashes[usable]
 
 
-def _find(wanted: Keys, store: TokenStore, hasher: LineHasher) -> tuple[Ints, Ints]:
+def _find(wanted: Keys, store: TokenStore) -> tuple[Ints, Ints]:
     """The numbers of the lines whose hash is among the sorted `wanted`, and for each the index of that hash."""
     numbers, which, first = [np.empty(0, np.int64)], [np.empty(0, np.int64)], 1
-    for hashes in hasher(store):
+    for hashes in line_hashes(store):
         rows = np.flatnonzero(np.isin(hashes, wanted))
         numbers.append(first + rows)
         which.append(np.searchsorted(wanted, hashes[rows]))

@@ -15,6 +15,7 @@ class CorpusSpec:
     target: Text  # monolingual text is both
     direction: Direction
     noise: bool
+    prefix: str = ""  # as it leads each source, with its space
     documents: bool = False
     weight: float | None = None
 
@@ -51,6 +52,7 @@ class CorpusSpec:
             source_language=direction.source,
             target_language=direction.target,
             task=direction.task,
+            prefix=self.prefix or None,
             noise=noise,
             weight=weight,
         )
@@ -63,3 +65,11 @@ def directions_of(corpora: Sequence[CorpusSpec]) -> list[Direction]:
 
 def languages_of(corpora: Sequence[CorpusSpec]) -> list[str]:
     return list(dict.fromkeys(code for c in corpora for code in (c.direction.source, c.direction.target)))
+
+
+def prefixes_of(corpora: Sequence[CorpusSpec]) -> dict[Direction, str]:
+    """What decoding puts before a source: nothing if any corpus of the direction has no prefix, or else the first's."""
+    prefixes: dict[Direction, str] = {}
+    for corpus in sorted(corpora, key=lambda corpus: bool(corpus.prefix)):
+        prefixes.setdefault(corpus.direction, corpus.prefix)
+    return prefixes

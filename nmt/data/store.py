@@ -42,21 +42,29 @@ def mapped(path: Path, dtype: Any, count: int) -> NDArray[Any]:
 
 
 class TokenStore:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, tokenizer: Tokenizer) -> None:
+        self.tokenizer = tokenizer
         self.folder, self.summary = folder, Summary(**CACHE_FORMAT.read(folder / "store.json"))
         self.lines = sum(self.summary.shards)
         self.ids = mapped(folder / "ids", self.summary.dtype, self.summary.tokens)
 
     @classmethod
     def of(
-        cls, name: Text | tuple[Shard, ...], tokenizer: Tokenizer, cache: Cache, *, joinable: bool = False
+        cls,
+        name: Text | tuple[Shard, ...],
+        tokenizer: Tokenizer,
+        cache: Cache,
+        *,
+        joinable: bool = False,
+        prefix: str = "",
     ) -> "TokenStore":
         """With `joinable`, a run of lines reads as one text. SentencePiece starts each with a space anyway."""
         spaced = joinable and tokenizer.byte_level
-        inputs = [cache.text_hash(name), tokenizer.encoding_hash, spaced]
-        return cls(
-            cache.entry("tokens", inputs, lambda folder: write_store(folder, shards_of(name), tokenizer, spaced))
+        inputs = [cache.text_hash(name), tokenizer.encoding_hash, spaced, prefix]
+        folder = cache.entry(
+            "tokens", inputs, lambda aside: write_store(aside, shards_of(name), tokenizer, spaced, prefix)
         )
+        return cls(folder, tokenizer)
 
     def spans(self, first: int, count: int) -> tuple[Ints, Ints]:
         """The starts and lengths of a run of lines. They are read, not mapped, so that a scan takes no memory."""
@@ -82,7 +90,7 @@ class TokenStore:
         return mapped(self.folder / "offsets", np.int64, self.lines + 1)
 
 
-def write_store(folder: Path, shards: Sequence[Shard], tokenizer: Tokenizer, spaced: bool) -> None:
+def write_store(folder: Path, shards: Sequence[Shard], tokenizer: Tokenizer, spaced: bool, prefix: str = "") -> None:
     """The tokenizer works on all cores, while one thread reads ahead of it and this one writes behind it."""
     summary = Summary(dtype="uint16" if len(tokenizer) <= 2**16 else "uint32")
     with (folder / "ids").open("wb") as ids, (folder / "offsets").open("wb") as offsets, progress_bar() as bar:
@@ -90,7 +98,8 @@ def write_store(folder: Path, shards: Sequence[Shard], tokenizer: Tokenizer, spa
         task = bar.add_task("", total=len(shards) if len(shards) > 1 else None)
         for shard in shards:
             summary.shards.append(0)
-            chunks = prefetched(_chunks(shard.lines(), spaced, keep_last_blanks=shard.has_rows))
+            texts = (line if is_blank(line) else prefix + line for line in shard.lines()) if prefix else shard.lines()
+            chunks = prefetched(_chunks(texts, spaced, keep_last_blanks=shard.has_rows))
             for lines, encoded in prefetched((lines, tokenizer.encode(lines)) for lines in chunks):
                 ids.write(encoded.ids.astype(summary.dtype).tobytes())
                 offsets.write((summary.tokens + np.cumsum(encoded.lengths)).tobytes())

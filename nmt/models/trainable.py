@@ -56,6 +56,13 @@ def choose_trainable(model: Transformer, config: ModelConfig, used_ids: Tensor |
         raise ConfigError("model.freeze leaves nothing to train. Narrow it, or add exceptions in model.unfreeze.")
 
 
+def store_frozen_layers_in(model: Transformer, dtype: torch.dtype) -> None:
+    """The layers under LoRA's adapters are only ever used in the precision of autocast, so they need no other."""
+    for name, module in model.named_modules():
+        if name.endswith(".base_layer") and not any(parameter.requires_grad for parameter in module.parameters()):
+            module.to(dtype)
+
+
 def trained_rows(model: Transformer) -> set[Tensor]:
     return {module.rows for module in model.modules() if isinstance(module, _TrainedRows)}
 
@@ -89,7 +96,7 @@ def merged_state_dict(model: Transformer) -> StateDict:
     plain = (
         item for item in model.state_dict().items() if ".lora_" not in item[0] and ".parametrizations." not in item[0]
     )
-    merged = {name.replace(".base_layer", ""): tensor for name, tensor in plain}
+    merged = {name.replace(".base_layer", ""): tensor.float() for name, tensor in plain}
     for name, module in model.named_modules():
         if hasattr(module, "get_delta_weight"):
             merged[f"{name}.weight"] = merged[f"{name}.weight"] + module.get_delta_weight("default")

@@ -1,8 +1,8 @@
 """A run's text: tokenized, fitted to one length limit, with a dev set, and refused if too much of it is unfit."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -11,15 +11,10 @@ from nmt.data.cache import Cache
 from nmt.data.corpus import TOO_LONG, Corpus
 from nmt.data.held_out import HeldOut, default_dev_size, hold_out
 from nmt.data.overlap import note_overlap
-from nmt.data.spec import languages_of
-from nmt.data.twins import LineHasher
-from nmt.data.vocabulary import cached_tokenizer
 from nmt.errors import ConfigError, DataError
 from nmt.planning.start import Start
 from nmt.ragged import Ints
 from nmt.tokenizer.wrapper import Tokenizer
-
-log = logging.getLogger(__name__)
 
 MAX_UNFIT_SHARE = 0.1
 DOCUMENT_LENGTH = 512  # as in mBART
@@ -43,10 +38,14 @@ class Corpora:
         """What an update must have room for. Of a summary, only the source is long."""
         return max(c.report.longest_target if c.spec.task.compresses else self.max_length for c in self.train)
 
+    @cached_property
     def used_ids(self) -> Ints:
         """Those of the training text and of its special tokens."""
         stores = {store.folder: store for corpus in self.train for store in (corpus.source, corpus.target)}
         special = [ids for corpus in self.train for ids in vars(corpus.layout).values()]
+        if any(corpus.spec.noise for corpus in self.train):
+            tokenizer = self.train[0].source.tokenizer
+            special.append(np.array([i for i in (tokenizer.mask_id, *tokenizer.sentinels) if i is not None], np.int64))
         return np.unique(np.concatenate([*(store.used_ids() for store in stores.values()), *special]))
 
     @property
@@ -60,23 +59,6 @@ class Corpora:
     @property
     def target_tokens(self) -> int:
         return sum(corpus.report.target_tokens for corpus in self.train)
-
-
-def prepare_tokenizer(start: Start, cache: Cache) -> Tokenizer:
-    """The one that was given, with a tag for each language, or else a new one."""
-    settings, given = start.config.tokenizer, start.tokenizer
-    if given is None:
-        return cached_tokenizer(start.train, settings, cache)
-    if settings.vocab_size and (origin := start.config.model.init or settings.path):
-        log.info(f"tokenizer.vocab_size has no effect: the tokenizer comes from {origin}.")
-    if lacking := [token for token in settings.extra_tokens if token not in given.pieces]:
-        raise ConfigError(
-            f"tokenizer.extra_tokens has {lacking[0]}, which the given tokenizer lacks. It applies only to a new one."
-        )
-    tokenizer = given.with_languages(languages_of(start.train))
-    if added := tokenizer.pieces[len(given) :]:
-        log.info(f"Adding the language tag{'s' * (len(added) > 1)} {', '.join(added)}, which the tokenizer lacked.")
-    return tokenizer
 
 
 def prepare_corpora(start: Start, tokenizer: Tokenizer, positions: int, cache: Cache) -> Corpora:
@@ -101,9 +83,8 @@ def prepare_corpora(start: Start, tokenizer: Tokenizer, positions: int, cache: C
 
     for corpus in train:
         _require_few_losses(corpus, config, positions)
-    hasher = LineHasher(tokenizer)
     for corpus in dev if start.dev else []:
-        _require_unseen(corpus, note_overlap(corpus, train, hasher, cache), config)
+        _require_unseen(corpus, note_overlap(corpus, train, cache), config)
     corpora = Corpora(train, dev, limit, dev_size, held_out)
     _require_room_in_batches(corpora, config)
     return corpora

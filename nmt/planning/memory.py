@@ -40,9 +40,13 @@ class MemoryEstimate:
     def fixed(self) -> int:
         """Weights, gradients and optimizer state, the loss's block of logits, and its gradient for the embeddings."""
         model, device = self._plan.info.config, self._device
-        learning = (4 + OPTIMIZER_BYTES) * trainable_parameters(model, self._plan.config.model)
+        settings, weights = self._plan.config.model, 4 * model.parameters
+        trained = trainable_parameters(model, settings)
+        if settings.lora_rank:
+            trained += len(self._plan.corpora.used_ids) * model.d_model * (1 if model.tied_output else 2)
+            weights -= 0 if self._plan.recipe.precision == "fp32" else 2 * model.layer_parameters
         logits = block_rows(model.vocab_size, model.d_model, device) * model.vocab_size + 2 * TILE_LOGITS[device.type]
-        return 4 * model.parameters + learning + 8 * model.vocab_size * model.d_model + 4 * logits
+        return weights + (4 + OPTIMIZER_BYTES) * trained + 8 * model.vocab_size * model.d_model + 4 * logits
 
     @cached_property
     def per_token(self) -> int:

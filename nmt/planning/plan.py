@@ -19,19 +19,24 @@ from nmt.data.sampler import Cursor, Sampler, sampling_shares
 from nmt.data.transforms.base import Transform
 from nmt.data.transforms.custom import CustomTransforms, TextTransform
 from nmt.data.transforms.noise import BartNoise
+from nmt.data.transforms.span_corruption import SpanCorruption
 from nmt.errors import ConfigError, name_of
 from nmt.models.config import PRESETS, TransformerConfig, requested_sizes
+from nmt.models.factory import sized_for
+from nmt.models.families import FAMILIES
 from nmt.models.folder import ModelInfo
 from nmt.models.hub import hub_name
 from nmt.models.transformer import DropoutConfig
 from nmt.planning import resuming
-from nmt.planning.corpora import Corpora, prepare_corpora, prepare_tokenizer
+from nmt.planning.corpora import Corpora, prepare_corpora
 from nmt.planning.model_info import describe_model
 from nmt.planning.recipe import TEMPERATURE, Command, Recipe, choose_recipe, stated_or
 from nmt.planning.start import Start, find_start
 from nmt.planning.starting_point import StartingPoint
+from nmt.planning.vocabulary import prepare_tokenizer
 from nmt.tokenizer.wrapper import Tokenizer
 
+SPAN_CORRUPTION_RATES = {"noise.mask_ratio": 0.15, "noise.mean_span_words": 3.0}  # as in T5
 PRESET = {"cpu": "tiny", "cuda": "small"}  # fills in the sizes where only some are given
 
 
@@ -86,10 +91,11 @@ def make_plan(
     """`flops` is what all processes sustain, for a budget in minutes."""
     cache = Cache(request.config.data.cache)
     start = find_start(request, resumed, cache)
-    config = start.config
+    config = _with_objective(start, request.stated)
 
-    tokenizer = prepare_tokenizer(start, cache)
-    given_sizes = _given_sizes(start, len(tokenizer), device)
+    needs_sentinels = config.noise.objective == "span_corruption" and any(spec.noise for spec in start.train)
+    tokenizer = prepare_tokenizer(start, needs_sentinels, cache)
+    given_sizes = _given_sizes(start, tokenizer, device)
     corpora = prepare_corpora(start, tokenizer, given_sizes.positions, cache)
     temperature = stated_or(config.data.temperature, TEMPERATURE[command])
     weights = [spec.weight for spec in start.train if spec.weight]
@@ -135,19 +141,31 @@ def make_plan(
     )
 
 
-def _given_sizes(start: Start, vocab_size: int, device: torch.device) -> TransformerConfig:
+def _with_objective(start: Start, stated: frozenset[str]) -> Config:
+    """The objective that the model knows, unless another is asked for, with that objective's default rates."""
+    config = start.config
+    architecture = start.model.info.config.architecture if start.model else config.model.architecture or "mbart"
+    objective = config.noise.objective or ("span_corruption" if FAMILIES[architecture].span_corruption else "infilling")
+    rates = SPAN_CORRUPTION_RATES if objective == "span_corruption" and not start.resumed else {}
+    return with_settings(config, {"noise.objective": objective} | {n: rates[n] for n in rates.keys() - stated})
+
+
+def _given_sizes(start: Start, tokenizer: Tokenizer, device: torch.device) -> TransformerConfig:
     """Those of the starting model, or else of the settings. The recipe may still choose a preset."""
     settings, requested = start.config.model, requested_sizes(start.config.model)
     if not start.model:
         sizes: dict[str, Any] = PRESETS[PRESET[device.type]] | requested
-        return TransformerConfig(vocab_size=vocab_size, **sizes)
+        new = TransformerConfig(vocab_size=len(tokenizer), **sizes)
+        if not new.family.trains_from_scratch:
+            raise ConfigError(f"A {new.family.title} model cannot be trained from scratch. Name one in model.init.")
+        return new
     for name, value in requested.items():
         if value != (actual := getattr(start.model.info.config, name)):
             setting = f"model.{name}" if getattr(settings, name) is not None else f"{name} (set by model.preset)"
             if start.resumed:
                 resuming.refuse_other_run(start.resumed, f"its {setting} is {actual}, not {value}")
             raise ConfigError(f"model.init has a {setting} of {actual}, not {value}. Leave the setting out.")
-    return replace(start.model.info.config, vocab_size=vocab_size)
+    return sized_for(start.model.info.config, tokenizer)
 
 
 def _example_builder(
@@ -161,6 +179,9 @@ def _example_builder(
     """The order of the transforms is set here: the user's come first, since they work on text without masks."""
     specs = [corpus.spec for corpus in corpora]
     transforms: list[Transform] = [CustomTransforms(custom, specs, tokenizer, max_length)] if custom else []
-    if any(noised := [spec.noise for spec in specs]):
+    noised = [spec.noise for spec in specs]
+    if any(noised) and config.noise.objective == "span_corruption":
+        transforms.append(SpanCorruption(config.noise, tokenizer, specs, max_length))
+    elif any(noised):
         transforms.append(BartNoise(config.noise, tokenizer, max_length - tokenizer.template.source_specials, noised))
     return ExampleBuilder(corpora, transforms, seed)

@@ -21,6 +21,7 @@ _TRAINED_PART = "model.freeze", "model.unfreeze", "model.lora_rank"
 _FIXED = (
     "seed",
     "data.dev_size",
+    "noise.objective",
     *_TRAINED_PART,
     *(f"tokenizer.{name}" for name in ("vocab_size", "algorithm", "extra_tokens", "character_coverage")),
 )

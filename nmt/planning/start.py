@@ -12,9 +12,11 @@ from nmt.data.cache import Cache
 from nmt.data.directions import resolve_corpora
 from nmt.data.spec import CorpusSpec
 from nmt.errors import ConfigError, DataError, path_suggestion
+from nmt.models.config import TransformerConfig
+from nmt.models.factory import load_weights, sized_for, with_vocab_size
 from nmt.models.folder import ModelInfo, read_info
 from nmt.models.hub import find_model
-from nmt.models.weights import weight_files
+from nmt.models.weights import StateDict, weight_files
 from nmt.planning import resuming
 from nmt.runtime.files import file_hash, key_of
 from nmt.tokenizer.storage import load_tokenizer
@@ -28,6 +30,14 @@ _CHOSEN_FOR_THE_CORPORA = "train.batch_tokens", "train.batch_examples", "train.r
 class InitialModel:
     folder: Path
     info: ModelInfo
+
+    def state_dict(self, config: TransformerConfig) -> StateDict:
+        """Its weights, for a config with any tokens that the run adds. Rows that only padded a table are not reused."""
+        stored = load_weights(self.folder, self.info.config)
+        unpadded = sized_for(self.info.config, self.info.tokenizer)
+        for sizes in (unpadded, config):
+            stored = with_vocab_size(stored, sizes.vocab_size, sizes.source_vocab_size)
+        return stored
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,7 +133,7 @@ def _init_hash(folder: Path | None) -> str | None:
 
 def _tokenizer(path: str | None, model: InitialModel | None) -> Tokenizer | None:
     named = load_tokenizer(Path(path).expanduser()) if path else None
-    if named and model and (own := model.info.tokenizer).hash != named.hash:
+    if named and model and not (own := model.info.tokenizer).extends(named):
         raise ConfigError(
             f"tokenizer.path ({path}, hash {named.hash[:12]}) is not the tokenizer of {model.folder} (hash "
             f"{own.hash[:12]}), whose weights fit no other. Name that model's own, or train a new model."
@@ -136,5 +146,7 @@ def _fingerprints(corpora: Sequence[CorpusSpec], cache: Cache) -> list[list[str]
     prints = []
     for corpus in corpora:
         use = f"{corpus.direction.source} -> {corpus.direction.target} ({corpus.direction.task})"
-        prints.append([*map(cache.text_hash, corpus.texts), f"{use} in documents" if corpus.documents else use])
+        use += " in documents" if corpus.documents else ""
+        use += f" after {corpus.prefix!r}" if corpus.prefix else ""
+        prints.append([*map(cache.text_hash, corpus.texts), use])
     return prints

@@ -10,7 +10,7 @@ from nmt.data.examples import ExampleBuilder
 from nmt.data.sampler import Cursor, Sampler
 from nmt.models.batch import Batch
 from nmt.models.config import TransformerConfig
-from nmt.models.factory import create_model, load_weights, with_vocab_size
+from nmt.models.factory import create_model
 from nmt.planning.corpora import Corpora
 from nmt.planning.start import InitialModel
 
@@ -57,7 +57,7 @@ class StartingPoint:
 
         count = np.searchsorted(np.cumsum(sampler.longer_lengths(draw)), _SCORED_TOKENS) + 1
         examples = self.builder(draw[:count])
-        state_dict = with_vocab_size(load_weights(self.model.folder, self.model.info.config), self.config.vocab_size)
+        state_dict = self.model.state_dict(self.config)
         with torch.inference_mode():
             model = create_model(self.config, state_dict=state_dict).eval()
             batch = Batch.build(examples.source, examples.target, examples.labels, torch.device("cpu"))

@@ -15,14 +15,15 @@ from nmt.checkpoint.state import State
 from nmt.config.request import HOUSEKEEPING, Request, with_settings
 from nmt.data.transforms.custom import TextTransform
 from nmt.errors import RunError
-from nmt.models.factory import create_model, load_weights, with_vocab_size
-from nmt.models.trainable import choose_trainable
+from nmt.models.factory import create_model
+from nmt.models.trainable import choose_trainable, store_frozen_layers_in
 from nmt.planning import resuming
 from nmt.planning.budget import sustained_flops
 from nmt.planning.description import describe_corpora, describe_run
 from nmt.planning.memory import MemoryEstimate, check_disk
 from nmt.planning.plan import Plan, make_plan
 from nmt.planning.recipe import Command
+from nmt.runtime.devices import DTYPES
 from nmt.runtime.distributed import Cluster
 from nmt.runtime.seeding import restoring_torch_rng, seed_torch
 from nmt.runtime.terminal import progress_bar
@@ -158,13 +159,12 @@ def _prepare(
 
 def _create_engine(plan: Plan, state: State, cluster: Cluster) -> Engine:
     seed_torch(plan.config.seed, cluster.device)
-    sizes, state_dict = plan.info.config, None
-    if start := plan.start.model:
-        state_dict = with_vocab_size(load_weights(start.folder, start.info.config), sizes.vocab_size)
-    model = create_model(sizes, plan.info.dropout, state_dict)
+    sizes, start = plan.info.config, plan.start.model
+    model = create_model(sizes, plan.info.dropout, start.state_dict(sizes) if start else None)
     choose_trainable(
-        model, plan.config.model, torch.from_numpy(plan.corpora.used_ids()) if plan.config.model.lora_rank else None
+        model, plan.config.model, torch.from_numpy(plan.corpora.used_ids) if plan.config.model.lora_rank else None
     )
+    store_frozen_layers_in(model, DTYPES[plan.recipe.precision])
     engine = Engine(model.to(cluster.device), plan.recipe, plan.config.train, cluster)
     if state.loss_scale:
         engine.scaler.load_state_dict(state.loss_scale)

@@ -73,7 +73,7 @@ class Saver:
         self.metrics.close()
 
     def _write_tensors(self, folder: Path) -> None:
-        if not torch.nn.utils.get_total_norm(self._engine.model.parameters()).isfinite():
+        if not torch.nn.utils.get_total_norm(self._engine.optimizer.parameters).isfinite():
             raise diverged(self._plan, self._state, "its weights are not finite")
         save_model(folder, merged_state_dict(self._engine.model), self._plan.info)
         self._engine.save_optimizer(folder / OPTIMIZER)

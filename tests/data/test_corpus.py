@@ -25,7 +25,6 @@ from nmt.data.sampler import Cursor, Sampler
 from nmt.data.sources.text import shards_of
 from nmt.data.store import ALTERED, Summary, TokenStore, write_store
 from nmt.data.transforms.noise import BartNoise
-from nmt.data.twins import LineHasher
 from nmt.errors import DataError
 from nmt.ragged import Ragged
 from nmt.tokenizer.pieces import PieceTable
@@ -235,7 +234,7 @@ def test_dev_lines_that_training_has_too_are_reported(tokenizer, tmp_path):
     dev = corpus_of(
         tokenizer, own_pair(tmp_path, ["a a a a a a a a a dog", "the dog", "Koch"], ["Hund", "x", "y"], "dev"), dev=True
     )
-    assert note_overlap(dev, [train], LineHasher(tokenizer), Cache()) == 0
+    assert note_overlap(dev, [train], Cache()) == 0
     assert list(dev.report) == [
         "1 line whose source also occurs in training (line 2)",
         "1 line whose target also occurs in training (line 1)",
@@ -249,10 +248,10 @@ def test_ids_past_16_bits_read_back_exactly(tokenizer, tmp_path):
     table.add(["鹰"])
     large = replace(tokenizer, backend=table.backend(), proto=None)
     write_store(tmp_path, shards_of(write_lines(tmp_path / "a.zh", ["鹰"])), large, False)
-    assert TokenStore(tmp_path).ids[-1] == 70_000
+    assert TokenStore(tmp_path, large).ids[-1] == 70_000
 
 
-def test_a_store_reads_past_two_billion_lines_and_four_billion_tokens(tmp_path):
+def test_a_store_reads_past_two_billion_lines_and_four_billion_tokens(tokenizer, tmp_path):
     lines, tokens = 2**31 + 2, 2**32 + 5
     for name, size, tail in (
         ("ids", 2 * tokens, np.uint16([7, 8, 9])),
@@ -262,7 +261,7 @@ def test_a_store_reads_past_two_billion_lines_and_four_billion_tokens(tmp_path):
             file.seek(size - tail.nbytes)
             file.write(tail.tobytes())
     CACHE_FORMAT.write(tmp_path / "store.json", asdict(Summary(shards=[lines], tokens=tokens)))
-    store = TokenStore(tmp_path)
+    store = TokenStore(tmp_path, tokenizer)
     assert list(Ragged.from_spans(store.ids, *store.spans(2**31, 2))) == [[7], [8, 9]]
     assert list(store.line_starts(np.array([tokens - 3]), np.array([3]))) == [[0, 1]]
 

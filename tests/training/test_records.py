@@ -187,7 +187,13 @@ def test_every_setting_that_a_resumed_run_says_it_changes_does_change_the_weight
     others = (
         {name for name in flatten(Config()) if name.startswith(("train.", "noise."))} - CHANGES.keys() - HOUSEKEEPING
     )
-    assert others == {"train.reset_optimizer", "train.validate_every", "train.select_by", "train.patience"}
+    assert others == {
+        "noise.objective",
+        "train.reset_optimizer",
+        "train.validate_every",
+        "train.select_by",
+        "train.patience",
+    }
 
 
 def test_a_checkpoint_that_was_moved_and_linked_back_stops_nothing_and_is_left_alone(run, tmp_path):

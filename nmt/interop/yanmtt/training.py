@@ -194,6 +194,11 @@ def _recipe(flags: Flags, settings: Settings, on_gpu: bool) -> Settings:
             f"A warm-up of {settings['train.warmup_steps']:,} steps would outlast the run, so it takes a tenth of it."
         )
         recipe["train.warmup_steps"] = -(-steps // 10)
+    if flags.get("span_prediction"):
+        log.info(
+            "--span_prediction becomes T5's span corruption: numbered sentinels mark the spans, not [MASK] and <s>."
+        )
+        recipe["noise.objective"] = "span_corruption"
     if flags.get("fp16"):
         recipe["train.precision"] = "fp16" if on_gpu else None
         if not on_gpu:

@@ -1,0 +1,60 @@
+"""What a model's training text was like in one direction, so that its input can be made like that too."""
+
+from dataclasses import dataclass
+
+import regex
+
+from nmt.runtime.formats import Record
+from nmt.tokenizer.spelling import Spelling
+
+_LETTER = regex.compile(r"\p{L}")
+
+
+def has_letters(text: str) -> bool:
+    return _LETTER.search(text) is not None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingText:
+    source: Spelling
+    target: Spelling
+    single_sentences: bool  # so the model would drop all but one sentence of a paragraph
+    copies_letterless: bool  # a line such as "42" is its own output
+    long_line: int = 300  # characters that 99% of sources stay within
+
+    def to_record(self) -> Record:
+        return {
+            "source": _spelling_record(self.source),
+            "target": _spelling_record(self.target),
+            "single_sentences": self.single_sentences,
+            "copies_letterless": self.copies_letterless,
+            "long_line": self.long_line,
+        }
+
+    @classmethod
+    def from_record(cls, record: Record) -> "TrainingText":
+        return cls(
+            source=_read_spelling(record["source"]),
+            target=_read_spelling(record["target"]),
+            single_sentences=record["single_sentences"],
+            copies_letterless=record["copies_letterless"],
+            long_line=record["long_line"],
+        )
+
+
+def _spelling_record(spelling: Spelling) -> Record:
+    return {
+        "form": spelling.form,
+        "variants": list(spelling.variants),
+        "kept": sorted(spelling.kept),
+        "line_break": spelling.line_break,
+    }
+
+
+def _read_spelling(record: Record) -> Spelling:
+    return Spelling(
+        form=record["form"],
+        variants=tuple(record["variants"]),
+        kept=frozenset(record["kept"]),
+        line_break=record["line_break"],
+    )

@@ -1,0 +1,62 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nmt.data.sources.text import read_lines
+from nmt.generation.sentences import join_sentences, split_sentences
+from tests.helpers import CORPORA
+
+
+@pytest.mark.parametrize(
+    ("language", "marked"),
+    [
+        ("en", "Dr. Smith left on Jan. 5 at 3.5 knots. |Did he? |Yes!"),
+        ("en", 'He said "I ran. |I fell." |"Why?" she asked... and left.'),
+        ("en", 'He is 5" tall. |She is 6" tall.'),
+        ("en", "1. Use ASP.NET or a.com/x?Y=1; it works. 😀"),
+        ("en", "a man sits . |a dog runs ."),
+        ("en", "A title\n|A sentence that\nis wrapped.\n|Another."),
+        ("deu_Latn", "Am 3. Mai kam z. B. Hr. Müller. |„Er ging.“ |Gut."),
+        ("fr", "« Il part. » |Elle reste."),
+        ("el", "Τι κάνεις; |Καλά."),
+        ("hi", "यह घर है। |वह पेड़ है।"),
+        ("ur", "یہ ہے۔ |وہ ہے؟ |ہاں۔"),
+        ("am", "ሰላም ነው፡፡ |እንዴት ነህ። |ደህና"),
+        ("km", "ខ្ញុំទៅ។ |គាត់មក។"),
+        ("bo", "ང་འགྲོ། |ཁོ་ཡོང་།"),
+        ("zh", "他来了。|“她走了？”|“好!|对。”"),
+        ("ja", "晴れだ。|「はい。」と言った。|雨だ！"),
+        ("xx", "Mr. Smith left. |他来了。|好。"),
+    ],
+)
+def test_sentences_end_where_a_reader_would_end_them(language, marked):
+    assert split_sentences(marked.replace("|", ""), language) == [part.strip() for part in marked.split("|")]
+
+
+def test_thai_is_divided_at_its_spaces_only_when_it_is_longer_than_training_lines():
+    sentence = "ผมไปตลาดเมื่อวานนี้ และซื้อปลา"
+    assert split_sentences(sentence, "th", long_line=64) == [sentence]
+    assert split_sentences(" ".join([sentence] * 4), "th", long_line=64) == [sentence] * 4
+
+
+@given(st.text("Ab1 .!?;\n\"'()«»。あ他」ก।", max_size=30))
+def test_splitting_loses_nothing_but_spaces(text):
+    assert "".join("".join(split_sentences(text, "en", long_line=8)).split()) == "".join(text.split())
+
+
+@pytest.mark.parametrize(
+    "marked", ["Er kam. |Gut.", "他来了。|“好。”|对。", "晴れだ。|雨だ。", "왔다. |갔다.", "ผมไป |เขามา"]
+)
+def test_sentences_are_joined_as_their_script_does(marked):
+    assert join_sentences([part.strip() for part in marked.split("|")]) == marked.replace("|", "")
+
+
+@pytest.mark.corpora
+@pytest.mark.parametrize("language", ["am", "ar", "en", "fa", "he", "hi", "ja", "ko", "ru", "si", "ta", "zh"])
+def test_joined_news_sentences_come_apart_again(language):
+    lines = [line.strip() for line in read_lines(CORPORA / "ntrex" / f"test.{language}.gz")]
+    sentences = [line for line in lines if line.endswith((".", "。", "।", "።", "፡፡"))][:400]
+    groups = [sentences[start : start + 4] for start in range(0, len(sentences), 4)]
+    parts = [part for line in sentences for part in split_sentences(line, language)]
+    again = {part for group in groups for part in split_sentences(join_sentences(group), language)}
+    assert sum(part in again for part in parts) > 0.95 * len(parts)

@@ -4,12 +4,15 @@ import json
 import math
 import sys
 from dataclasses import asdict
-from typing import Annotated, Any, Literal, cast
+from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
 
 from typer import Option
 
 from nmt.cli import options
 from nmt.cli.output import counted, line_writer
+
+if TYPE_CHECKING:
+    from nmt.generation.text import Output
 
 
 def generate(
@@ -20,7 +23,7 @@ def generate(
     target_language: options.To = None,
     beam: options.Beam = None,
     n_best: Annotated[int | None, Option(metavar="N", help="Outputs for each input, best first.")] = None,
-    as_json: Annotated[bool, Option("--json", help="Write JSON Lines, with scores.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Write JSON Lines, with scores and truncation flags.")] = False,
     max_length: options.MaxLength = None,
     min_length: Annotated[int | None, Option(metavar="N", help="Of an output, in subwords.")] = None,
     max_length_ratio: Annotated[float | None, Option(metavar="X", help="Times each input's length.")] = None,
@@ -35,6 +38,7 @@ def generate(
     top_k: Annotated[int | None, Option(metavar="N", help="Sample from the N likeliest subwords.")] = None,
     top_p: Annotated[float | None, Option(metavar="X", help="Sample from this much probability.")] = None,
     seed: Annotated[int | None, Option(metavar="N", help="For sampling. Default: 1.")] = None,
+    no_split: Annotated[bool, Option("--no-split", help="Give the model whole lines, not their sentences.")] = False,
     fill_masks: Annotated[bool, Option("--fill-masks", help="Take <mask> in the input for missing words.")] = False,
     batch_size: options.BatchSize = None,
     precision: options.PrecisionOption = "fp32",
@@ -44,31 +48,57 @@ def generate(
 
     Example: nmt generate runs/en-de --input test.en --output hypotheses.de
     """
-    given = dict(locals()) | {
-        "early_stopping": {"true": True, "false": False}.get(early_stopping or "", early_stopping)
-    }
-    from nmt.config.search import SearchConfig
     from nmt.data.sources.lines import arriving_lines
     from nmt.data.sources.text import read_lines
+    from nmt.generation.streaming import Pause
 
+    search: dict[str, Any] = {
+        "beam": beam,
+        "n_best": n_best,
+        "max_length": max_length,
+        "min_length": min_length,
+        "max_length_ratio": max_length_ratio,
+        "min_length_ratio": min_length_ratio,
+        "length_penalty": length_penalty,
+        "repetition_penalty": repetition_penalty,
+        "no_repeat_ngram": no_repeat_ngram,
+        "no_source_ngram": no_source_ngram,
+        "early_stopping": {"true": True, "false": False}.get(early_stopping or "", early_stopping),
+        "sample": sample or None,
+        "temperature": temperature,
+        "top_k": top_k,
+        "top_p": top_p,
+        "seed": seed,
+    }
     name = None if input == "-" else input
-    lines = read_lines(name) if name else arriving_lines(cast(Any, sys.stdin.buffer), "standard input")
-    search = {option: value for option, value in given.items() if hasattr(SearchConfig, option)}
+    read = read_lines(name) if name else arriving_lines(cast(Any, sys.stdin.buffer), "standard input")
+    lines = (Pause.PAUSE if line is None else line for line in read)
     with line_writer(output, [name or "/dev/stdin"]) as write:
         loaded = options.loaded(model, device, precision)
+        if name:
+            [source_language] = options.languages_for(loaded, (name, source_language))
         results = loaded.stream(
-            lines, source_language, target_language, batch_size=batch_size, fill_masks=fill_masks, **search
+            lines,
+            source_language,
+            target_language,
+            batch_size=batch_size,
+            split=not no_split,
+            fill_masks=fill_masks,
+            **search,
         )
         for number, best in enumerate(counted(results, output, show=bool(name) or not sys.stdin.isatty()), 1):
             if as_json:
-                listed = [{"text": one.text, "score": one.score if math.isfinite(one.score) else None} for one in best]
-                write(
-                    json.dumps(
-                        {"line": number, **listed[0], **({"n_best": listed} if n_best else {})}, ensure_ascii=False
-                    )
-                )
+                listed = list(map(_json_entry, best))
+                row = {"line": number, **listed[0], **({"n_best": listed} if n_best or len(best) > 1 else {})}
+                write(json.dumps(row, ensure_ascii=False))
             else:  # always as many lines, so that a reader can count them off
-                write("\n".join([one.text for one in best] + [""] * ((n_best or 1) - len(best))))
+                count = n_best or 1
+                write("\n".join(([one.text for one in best] + [""] * count)[:count]))
+
+
+def _json_entry(output: "Output") -> dict[str, object]:
+    score = output.score if math.isfinite(output.score) else None
+    return {"text": output.text, "score": score, "truncated": output.truncated}
 
 
 def score(
@@ -79,7 +109,7 @@ def score(
     source_language: options.From = None,
     target_language: options.To = None,
     per_token: Annotated[bool, Option("--per-token", help="Divide by the length, to compare unlike pairs.")] = False,
-    as_json: Annotated[bool, Option("--json", help="Write JSON Lines, with lengths.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Write JSON Lines, with lengths and truncation flags.")] = False,
     precision: options.PrecisionOption = "fp32",
     device: options.DeviceOption = "auto",
 ) -> None:

@@ -33,6 +33,8 @@ class SearchConfig:
     seed: int = 1
     force_bos: bool = True  # where the layout has a second fixed token, write it rather than predict it
     force_eos: bool = False  # write `</s>` in the last place that the limit allows
+    renormalize: bool = False  # give the probability of banned tokens to the others
+    retry_loops: bool = False  # decode an output that loops again, with repeats banned
 
     def __post_init__(self) -> None:
         require_range(self, "", "beam n_best", 1, most=256)
@@ -65,4 +67,11 @@ class SearchConfig:
         given = {name: value for name, value in options.items() if value is not None}
         if given.get("sample") and given.get("beam", 1) > 1:
             raise ConfigError("Sampling uses no beam. For several samples of each input, set n_best (--n-best).")
-        return replace(self, **{"beam": max(self.beam, given.get("n_best", 1))} | given)
+        implied: dict[str, Any] = {"beam": max(self.beam, given.get("n_best", 1))}
+        if self.sample and not given.get("sample", "beam" not in given):  # searching, though the model would sample
+            implied |= {"sample": False, "temperature": 1.0, "top_k": 0, "top_p": 1.0, "n_best": 1}
+        if "beam" in given:  # a stored n_best may not fit it
+            implied["n_best"] = 1
+        if "no_repeat_ngram" in given:
+            implied["retry_loops"] = False
+        return replace(self, **implied | given)

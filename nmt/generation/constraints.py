@@ -1,43 +1,88 @@
 """What may be written next, by the rules of transformers' `generate`. Every way of searching obeys the same."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from nmt.config.search import SearchConfig
-from nmt.ragged import Ragged
-from nmt.tokenizer.template import Layout
+from nmt.models.generation_config import BAD_WORDS, END, FIRST, LAST, START, SUPPRESSED, SUPPRESSED_FIRST
+from nmt.ragged import Ints, Ragged
+from nmt.tokenizer.wrapper import Flags
+
+
+@dataclass(frozen=True)
+class RepeatScope:
+    """Narrows `no_repeat_ngram` to the `banned` tokens, where they follow one of `after`. Both are [vocabulary]."""
+
+    after: Flags
+    banned: Flags
+
+
+@dataclass(frozen=True, kw_only=True)
+class TokenChoice:
+    """The ids that an output must, may or may not have."""
+
+    start: int
+    first: int | None  # forced after the start token
+    ends: list[int]
+    last: list[int]  # the only choices in the last place that the limit allows, if there are any
+    banned: list[int]
+    banned_first: list[int]  # in the first place that is not forced
+    banned_sequences: list[list[int]]
+    repeat_scope: RepeatScope | None = None
+
+    @classmethod
+    def of(cls, ids: Mapping[str, list[list[int]]]) -> "TokenChoice":
+        """From what `token_ids` gives."""
+        singles = {key: [sequence[0] for sequence in sequences if len(sequence) == 1] for key, sequences in ids.items()}
+        return cls(
+            start=singles[START][0],
+            first=singles[FIRST][0] if singles[FIRST] else None,
+            ends=singles[END],
+            last=singles[LAST],
+            banned=singles[SUPPRESSED] + [token for token in singles[BAD_WORDS] if token not in singles[END]],
+            banned_first=singles[SUPPRESSED_FIRST],
+            banned_sequences=[sequence for sequence in ids[BAD_WORDS] if len(sequence) > 1],
+        )
 
 
 class Constraints:
     """Tokens are [inputs, beams, length], the start token included; scores are [inputs, beams, vocabulary]."""
 
-    def __init__(self, sources: Ragged, layout: Layout, config: SearchConfig, device: torch.device) -> None:
-        self._config, self._end = config, layout.end
-        self._second = layout.before_target[1:].tolist() if config.force_bos else []
-        longest, shortest = np.full(len(sources), config.max_length), np.full(len(sources), config.min_length)
-        if config.max_length_ratio:
-            floor = min(len(layout.before_target) + 2, config.max_length)  # room for one subword
-            longest = np.clip(np.ceil(config.max_length_ratio * sources.lengths), floor, longest)
-        if config.min_length_ratio:
-            shortest = np.maximum(np.ceil(config.min_length_ratio * sources.lengths), shortest)
-        self._some_too_short_below, self._first_limit = shortest.max(), longest.min()
-        self.longest, self._shortest = (torch.from_numpy(n.astype(np.int64)).to(device) for n in (longest, shortest))
+    def __init__(
+        self, sources: Ragged, max_lengths: Ints, choice: TokenChoice, config: SearchConfig, device: torch.device
+    ) -> None:
+        self._config, self._choice = config, choice
+        min_lengths = np.maximum(np.ceil((config.min_length_ratio or 0) * sources.lengths), config.min_length)
+        self._some_too_short_below, self._first_limit = min_lengths.max(), max_lengths.min()
         padded = np.full((len(sources), 1, sources.lengths.max()), -1)
         padded[np.arange(padded.shape[2]) < sources.lengths[:, None, None]] = sources.ids
-        self._sources = torch.from_numpy(padded).to(device)
+        self.max_lengths, self._min_lengths, self._sources = (
+            torch.from_numpy(array.astype(np.int64)).to(device) for array in (max_lengths, min_lengths, padded)
+        )
+        # For each length, the banned sequences that have it: [sequences, length].
+        self._banned_sequences = [
+            torch.tensor([ids for ids in choice.banned_sequences if len(ids) == length], device=device)
+            for length in set(map(len, choice.banned_sequences))
+        ]
+        scope = choice.repeat_scope
+        self._scope = [torch.from_numpy(flags).to(device) for flags in (scope.after, scope.banned)] if scope else None
 
     def keep(self, inputs: Tensor) -> None:
-        self.longest, self._shortest, self._sources = (
-            self.longest[inputs],
-            self._shortest[inputs],
-            self._sources[inputs],
-        )
+        self.max_lengths, self._min_lengths = self.max_lengths[inputs], self._min_lengths[inputs]
+        self._sources = self._sources[inputs]
 
     def forced(self, length: int) -> int | None:
         """The token that every beam must write now, at no cost, if there is one."""
-        ends_now = self._config.force_eos and self._first_limit == 2
-        return self._second[0] if length == 1 and self._second and not ends_now else None
+        ends_now = self._choice.last and self._first_limit == 2
+        return self._choice.first if length == 1 and not ends_now else None
+
+    def is_end(self, ids: Tensor) -> Tensor:
+        ends = self._choice.ends
+        return ids == ends[0] if len(ends) == 1 else torch.isin(ids, ids.new_tensor(ends))
 
     def penalize(self, scores: Tensor, tokens: Tensor) -> Tensor:
         if (penalty := self._config.repetition_penalty) != 1:
@@ -46,23 +91,35 @@ class Constraints:
         return scores
 
     def restrict(self, scores: Tensor, tokens: Tensor) -> Tensor:
-        """Bans tokens, in place and without renormalizing."""
-        length = tokens.shape[2]
-        _ban_ngrams(scores, tokens, tokens, self._config.no_repeat_ngram)
-        _ban_ngrams(scores, tokens, self._sources, self._config.no_source_ngram)
-        if length < self._some_too_short_below:
-            scores[..., self._end].masked_fill_((length < self._shortest)[:, None], -torch.inf)
-        if self._config.force_eos and length + 1 >= self._first_limit:
-            last = length + 1 == self.longest
-            scores[last] = -torch.inf
-            scores[last, :, self._end] = 0
+        """Bans tokens, in place."""
+        config, choice, length = self._config, self._choice, tokens.shape[2]
+        if 0 < config.no_repeat_ngram <= length:
+            ngrams = tokens.unfold(2, config.no_repeat_ngram, 1)
+            in_scope = self._scope[0][ngrams[..., -2]] & self._scope[1][ngrams[..., -1]] if self._scope else True
+            _ban_completions(scores, tokens, ngrams, in_scope)
+        if 0 < config.no_source_ngram <= self._sources.shape[2]:
+            ngrams = self._sources.unfold(2, config.no_source_ngram, 1)
+            _ban_completions(scores, tokens, ngrams, ngrams[..., -1] >= 0)  # sources are padded with -1
+        for sequences in self._banned_sequences:
+            _ban_completions(scores, tokens, sequences, True)
+        for end in choice.ends if length < self._some_too_short_below else ():
+            scores[..., end].masked_fill_((length < self._min_lengths)[:, None], -torch.inf)
+        if choice.last and length + 1 >= self._first_limit:
+            only_last = torch.full_like(scores[0, 0], -torch.inf)
+            only_last[choice.last] = 0
+            scores[length + 1 == self.max_lengths] = only_last
+        if banned := choice.banned + (choice.banned_first if length == 1 + (choice.first is not None) else []):
+            scores[..., banned] = -torch.inf
+        if config.renormalize:
+            total = scores.logsumexp(-1, keepdim=True)
+            scores -= total.masked_fill_(total.isinf(), 0)  # every token may be banned
         return scores
 
 
-def _ban_ngrams(scores: Tensor, tokens: Tensor, text: Tensor, size: int) -> None:
-    """Bans each token that would complete an n-gram of `text`, which is padded with -1."""
-    if not size or text.shape[2] < size or tokens.shape[2] < size - 1:
-        return
-    ngrams, tail = text.unfold(2, size, 1), tokens[:, :, None, tokens.shape[2] - size + 1 :]
-    banned = (ngrams[..., :-1] == tail).all(3) & (ngrams[..., -1] >= 0)
-    scores.scatter_add_(2, ngrams[..., -1].clamp(min=0).expand_as(banned), torch.where(banned, -torch.inf, 0.0))
+def _ban_completions(scores: Tensor, tokens: Tensor, ngrams: Tensor, applies: Tensor | bool) -> None:
+    """Bans each token that would complete one of `ngrams`, [..., count, size], where `applies`, [..., count]."""
+    prefix_length = ngrams.shape[-1] - 1
+    if tokens.shape[2] >= prefix_length:
+        tail = tokens[:, :, None, tokens.shape[2] - prefix_length :]
+        banned = (ngrams[..., :-1] == tail).all(3) & applies
+        scores.scatter_add_(2, ngrams[..., -1].clamp(min=0).expand_as(banned), torch.where(banned, -torch.inf, 0.0))

@@ -1,188 +1,185 @@
 """A trained model as users call it."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from nmt.data.report import Incidents
 from nmt.errors import ConfigError, DataError, ModelError
 from nmt.generation import probes
-from nmt.generation.generator import WINDOW, Output, SequenceGenerator, cut, windows
-from nmt.models.folder import ModelInfo
+from nmt.generation.generator import SequenceGenerator
+from nmt.generation.streaming import answers, distributed_map
+from nmt.generation.text import INPUT_CUT, Output, TextGenerator, fitted
+from nmt.in_memory import rows_of, text_of
+from nmt.models.generation_config import require_supported
+from nmt.models.info import ModelInfo
 from nmt.models.transformer import Transformer
-from nmt.ragged import Ragged
+from nmt.ragged import Ragged, positions_of, starts_of
 from nmt.runtime.distributed import Cluster
-from nmt.tokenizer.languages import UNNAMED, Direction, checked_language
+from nmt.tokenizer.directions import choose_direction
+from nmt.tokenizer.languages import Direction
+from nmt.tokenizer.spelling import Spelling
 from nmt.tokenizer.template import Layout
+from nmt.tokenizer.wrapper import Flags, Tokenizer
 
 log = logging.getLogger(__name__)
 
-Item = TypeVar("Item")
-Answer = TypeVar("Answer")
+_GIVE_PAIRS = "Give pairs of texts: score(zip(sources, targets))."
+
+
+@dataclass(frozen=True)
+class Score(probes.PairScore):
+    truncated: bool = False  # a side is longer than the model's positions, so only its beginning counts
 
 
 class Model:
-    """In every method, `source` and `target` are languages, needed only where the model has several directions."""
+    """In every method, `source` and `target` are languages, needed only where the model has several directions.
+
+    Lines may be a list, an iterator, an array, a Series or a `datasets` column. A missing value is a blank line.
+    """
 
     def __init__(self, transformer: Transformer, info: ModelInfo, cluster: Cluster) -> None:
         self.transformer, self.info, self.cluster = transformer, info, cluster
 
     def direction(self, source: str | None = None, target: str | None = None) -> Direction:
-        tokenizer, trained = self.info.tokenizer, self.info.directions
-        source, target = (tokenizer.language(checked_language(code)) if code else None for code in (source, target))
-        for language in filter(None, (source, target)):
-            tokenizer.require_language(language)
-        fitting = [d for d in trained if source in (None, d.source) and target in (None, d.target)]
-        fitting = [d for d in fitting if d.task != "denoise"] or fitting
-        if len(fitting) == 1 or (fitting and ((source and target) or not tokenizer.template.tag)):
-            return fitting[0]
-        if (source and target) or not tokenizer.template.tag:
-            return Direction(source or UNNAMED, target or UNNAMED, "translate")
-        if not trained and len(tokenizer.languages) == 1:
-            return Direction(*self.info.first_languages, "translate")
-        known = (
-            f"was trained for {', '.join(map(str, trained))}" if trained else f"has {', '.join(tokenizer.languages)}"
-        )
-        raise ModelError(
-            f"The model {known}. Say which is meant with --from and --to (in Python, source= and target=)."
-        )
+        return choose_direction(self.info.tokenizer, self.info.directions, source, target)
 
     def generate(
-        self, lines: Iterable[str], source: str | None = None, target: str | None = None, **options: Any
+        self, lines: Iterable[Any], source: str | None = None, target: str | None = None, **options: Any
     ) -> list[str]:
         """One output per line, in order; a blank line gives a blank. For the options, see `stream`."""
-        if (options.get("n_best") or 1) > 1:
+        if options.get("n_best") not in (None, 1):
             raise ConfigError("generate returns one text for each line. For n-best lists and scores, call stream.")
         return [outputs[0].text for outputs in self.stream(lines, source, target, **options)]
 
     def stream(
         self,
-        lines: Iterable[str | None],
+        lines: Iterable[Any],
         source: str | None = None,
         target: str | None = None,
         *,
         batch_size: int | None = None,
+        split: bool = True,
         fill_masks: bool = False,
         **options: Any,
     ) -> Iterator[list[Output]]:
-        """Yields each line's `n_best` outputs with their scores, in bounded memory. None in `lines` asks for them now.
+        """Yields each line's `n_best` outputs with their scores and `truncated` flags, in bounded memory.
 
         `options` are the fields of SearchConfig, and default to those saved with the model.
+        Without `split`, even a model that was trained on single sentences gets whole lines.
         With `fill_masks`, `<mask>` in a line stands for missing words.
         """
-        direction, config, shape = (
-            self.direction(source, target),
-            self.info.search.with_options(options),
-            self.info.config,
-        )
+        rows, direction, info = rows_of(lines, "input"), self.direction(source, target), self.info
         if batch_size is not None and batch_size < 1:
             raise ConfigError(f"The batch size must be at least 1, got {batch_size}.")
-        if config.max_length > shape.positions:
-            raise ConfigError(f"max_length is {config.max_length}, but the model has {shape.positions} positions.")
-        if (options.get("min_length") or 0) > config.max_length:
-            raise ConfigError(f"min_length is {config.min_length}, above max_length ({config.max_length}). Raise that.")
-        if fill_masks and self.info.tokenizer.mask >= shape.vocab_size:
+        if fill_masks and info.tokenizer.mask >= info.config.vocab_size:
             raise ModelError("The model has no embedding for <mask>. Fill masks with a pretrained model instead.")
-        if self.info.directions and self.info.tokenizer.template.tag and direction not in self.info.directions:
+        if info.directions and info.tokenizer.template.tag and direction not in info.directions:
             log.warning(f"The model was not trained for {direction.source} -> {direction.target}; expect poor output.")
-        decoder = SequenceGenerator(self.transformer, self.info, direction, config, batch_size, fill_masks)
-        return self._answers(
-            _listed(lines), decoder, " --max-length raises it." * (config.max_length < shape.positions)
-        )
+        sequences = self._sequence_generator(direction, options, batch_size)
+        generator = TextGenerator(sequences, info.training_text(direction), direction.source, split, fill_masks)
+        return answers(rows, _line, generator, self.cluster)
 
-    def score(
-        self, pairs: Iterable[tuple[str, str]], source: str | None = None, target: str | None = None
-    ) -> Iterator[probes.PairScore]:
-        """Yields the log-probability of each pair's second text, given its first."""
-        layout, specials = (
-            self._layout(source, target),
-            (self.info.tokenizer.template.source_specials, self.info.tokenizer.template.target_specials),
-        )
+    def score(self, pairs: Iterable[Any], source: str | None = None, target: str | None = None) -> Iterator[Score]:
+        """Yields the log-probability of each pair's second text, given its first. Texts are not split."""
+        try:
+            rows = rows_of(pairs, "pairs")
+        except DataError:
+            raise DataError(_GIVE_PAIRS) from None
+        direction = self.direction(source, target)
+        layout = self._layout(direction)
 
-        def scores(window: Mapping[int, tuple[str, str]], incidents: Incidents) -> dict[int, probes.PairScore]:
-            if any(isinstance(pair, str) or len(pair) != 2 for pair in window.values()):
-                raise DataError("Give pairs of texts: score(zip(sources, targets)).")
-            sides = [{number: pair[side] for number, pair in window.items()} for side in (0, 1)]
-            sources, targets = (self._fitted(side, n, incidents) for side, n in zip(sides, specials, strict=True))
-            return dict(zip(window, probes.pair_scores(self.transformer, sources, targets, layout), strict=True))
+        def scores(window: Mapping[int, tuple[str, str]], incidents: Incidents) -> dict[int, Score]:
+            sources, targets, is_cut = self._fitted_pairs(window.values(), direction)
+            incidents.note(INPUT_CUT, np.array(list(window))[is_cut])
+            found = zip(window, probes.pair_scores(self.transformer, sources, targets, layout), is_cut, strict=True)
+            return {number: Score(pair.log_probability, pair.tokens, bool(cut)) for number, pair, cut in found}
 
-        return self._answers(pairs, scores)
+        return answers(rows, _pair, scores, self.cluster)
 
-    def embed(self, lines: Iterable[str], language: str | None = None) -> probes.Floats:
-        """[lines, d_model]: the mean of the encoder's output over each line's tokens."""
-        layout = self._layout(language, language)
+    def embed(self, lines: Iterable[Any], language: str | None = None) -> probes.Floats:
+        """[lines, d_model]: the mean of the encoder's output over each line's tokens. A long line is read in parts."""
+        rows, template = rows_of(lines, "input"), self.info.tokenizer.template
+        direction = self.direction(language, language) if template.tags_source else self.direction()
+        layout, spelling = self._layout(direction), self.info.training_text(direction).source
+        room = self.info.config.positions - template.source_specials
 
         def vectors(window: Mapping[int, str], incidents: Incidents) -> dict[int, probes.Floats]:
-            inputs = layout.encoder_input(self._fitted(window, self.info.tokenizer.template.source_specials, incidents))
-            return dict(zip(window, probes.sentence_vectors(self.transformer, inputs), strict=True))
+            encoded = _encoded(window.values(), spelling, self.info.tokenizer)
+            parts = np.maximum(np.ceil(encoded.lengths / room), 1).astype(np.int64)
+            remaining = np.repeat(encoded.lengths, parts) - room * positions_of(parts)
+            inputs = layout.encoder_input(Ragged(encoded.ids, np.minimum(remaining, room)))
+            sums = probes.sentence_vectors(self.transformer, inputs) * inputs.lengths[:, None]
+            means = np.add.reduceat(sums, starts_of(parts)) / np.add.reduceat(inputs.lengths, starts_of(parts))[:, None]
+            return dict(zip(window, means.astype(np.float32), strict=True))
 
-        return np.array(list(self._answers(_listed(lines), vectors)), np.float32).reshape(-1, self.info.config.d_model)
+        found = list(answers(rows, _line, vectors, self.cluster))
+        return np.array(found, np.float32).reshape(-1, self.info.config.d_model)
 
     def cross_attention(
         self, text: str, output: str | None = None, source: str | None = None, target: str | None = None
     ) -> probes.CrossAttention:
-        """Where the decoder looks while it writes `output`, which by default is what it would generate."""
-        output = self.generate([text], source, target)[0] if output is None else output
-        layout, tokenizer = self._layout(source, target), self.info.tokenizer
-        inputs, outputs = (
-            self._fitted({1: line}, self.info.tokenizer.template.source_specials, Incidents())
-            for line in (text, output)
-        )
-        framed = layout.encoder_input(inputs), layout.labels(outputs)
-        names = (tokenizer.decode(side.ids[:, None].tolist(), show_specials=True) for side in framed)
+        """Where the decoder looks while it writes `output`, which by default is what it makes of the whole text."""
+        output = self.generate([text], source, target, split=False)[0] if output is None else output
+        direction, tokenizer = self.direction(source, target), self.info.tokenizer
+        inputs, outputs, is_cut = self._fitted_pairs([_pair((text, output), 1)], direction)
+        if is_cut.any():
+            raise DataError(
+                f"The text is longer than the model's {self.info.config.positions:,} positions. Shorten it."
+            )
+        layout = self._layout(direction)
+        framed = (tokenizer, layout.encoder_input(inputs)), (tokenizer.target_side, layout.labels(outputs))
+        names = (side.decode(tokens.ids[:, None].tolist(), show_specials=True) for side, tokens in framed)
         return probes.CrossAttention(probes.cross_attention(self.transformer, inputs, outputs, layout), *names)
 
-    def _layout(self, source: str | None, target: str | None) -> Layout:
-        direction = self.direction(source, target)
+    def _layout(self, direction: Direction) -> Layout:
         return self.info.tokenizer.layout(direction.source, direction.target)
 
-    def _fitted(self, lines: Mapping[int, str], specials: int, incidents: Incidents) -> Ragged:
-        encoded, room = self.info.tokenizer.encode(list(lines.values())), self.info.config.positions - specials
-        incidents.note("cut to the model's positions", np.array(list(lines))[encoded.lengths > room])
-        return cut(encoded, room)
+    def _sequence_generator(
+        self, direction: Direction, options: Mapping[str, Any], batch_size: int | None = None
+    ) -> SequenceGenerator:
+        require_supported(self.info)
+        config, positions = self.info.search_for(direction.task).with_options(options), self.info.config.positions
+        if config.max_length > positions:
+            raise ConfigError(f"max_length is {config.max_length}, but the model has {positions} positions.")
+        if (options.get("min_length") or 0) > config.max_length:
+            raise ConfigError(f"min_length is {config.min_length}, above max_length ({config.max_length}). Raise that.")
+        grows = options.get("max_length") is None and self.info.output_limit_grows(direction.task)
+        return SequenceGenerator(self.transformer, self.info, self._layout(direction), config, grows, batch_size)
 
-    def _answers(
-        self,
-        items: Iterable[Item | None],
-        work: Callable[[Mapping[int, Item], Incidents], Mapping[int, Answer]],
-        remedy: str = "",
-    ) -> Iterator[Answer]:
-        incidents = Incidents()
-        for window in self.cluster.from_main(windows(items, WINDOW * self.cluster.size)):
-            yield from distributed_map(window, work, self.cluster, incidents)
-        for incident in incidents:
-            log.warning(f"{incident}.{remedy * ('length limit' in incident)}")
+    def _fitted_pairs(self, pairs: Collection[tuple[str, str]], direction: Direction) -> tuple[Ragged, Ragged, Flags]:
+        """The sources, the targets, and which pairs were cut to the model's positions."""
+        tokenizer, trained_on = self.info.tokenizer, self.info.training_text(direction)
+        sources = _encoded((source for source, _ in pairs), trained_on.source, tokenizer)
+        targets = _encoded((target for _, target in pairs), trained_on.target, tokenizer.target_side)
+        sources, source_cut = fitted(sources, self.info.config.positions - tokenizer.template.source_specials)
+        targets, target_cut = fitted(targets, self.info.config.positions - tokenizer.template.target_specials)
+        return sources, targets, source_cut | target_cut
 
 
 def generate_for_validation(
     model: Model, lines: Sequence[str], direction: Direction, **options: Any
 ) -> tuple[list[str], Incidents]:
     """What `Model.generate` writes, with the lines that met a limit returned instead of logged."""
-    generator = SequenceGenerator(model.transformer, model.info, direction, model.info.search.with_options(options))
+    sequences = model._sequence_generator(direction, options)
+    generator = TextGenerator(sequences, model.info.training_text(direction), direction.source)
     outputs = distributed_map(dict(enumerate(lines, 1)), generator, model.cluster, incidents := Incidents())
     return [best[0].text for best in outputs], incidents
 
 
-def distributed_map(
-    items: Mapping[int, Item],
-    work: Callable[[Mapping[int, Item], Incidents], Mapping[int, Answer]],
-    cluster: Cluster,
-    incidents: Incidents,
-) -> list[Answer]:
-    """Each process does a share of the work, and all get all the answers, in order."""
-    own, noted = dict(list(items.items())[cluster.rank :: cluster.size]), Incidents()
-    answers: dict[int, Answer] = {}
-    with cluster.sync_errors():
-        done = work(own, noted) if own else {}
-    for part, theirs in cluster.gather((done, noted)):
-        answers.update(part)
-        incidents.merge(theirs)
-    return [answers[number] for number in items]
+def _encoded(lines: Iterable[str], spelling: Spelling, tokenizer: Tokenizer) -> Ragged:
+    return tokenizer.encode([spelling.with_line_breaks(spelling.cleaned(line)) for line in lines])
 
 
-def _listed(lines: Iterable[Item]) -> Iterable[Item]:
-    if isinstance(lines, str):
-        raise ConfigError("Give a list of lines, not one string: generate([text]).")
-    return lines
+def _line(row: object, number: int) -> str:
+    return text_of(row, number, "input")
+
+
+def _pair(row: object, number: int) -> tuple[str, str]:
+    texts = list(row) if isinstance(row, Iterable) and not isinstance(row, str | bytes | Mapping | Set) else []
+    if len(texts) != 2:
+        raise DataError(f"Row {number:,} is no pair. {_GIVE_PAIRS}")
+    return text_of(texts[0], number, "sources"), text_of(texts[1], number, "targets")

@@ -8,49 +8,58 @@ from torch import Tensor
 from nmt.config.search import SearchConfig
 from nmt.errors import ModelError
 from nmt.generation.choice import best_tokens, sampled_tokens
-from nmt.generation.constraints import Constraints
+from nmt.generation.constraints import Constraints, TokenChoice
 from nmt.generation.kv_cache import KVCache
 from nmt.models.packing import rounded
 from nmt.models.transformer import Transformer
-from nmt.ragged import Ragged
+from nmt.ragged import Ints, Ragged
 from nmt.runtime.randomness import Keys
-from nmt.tokenizer.template import Layout
 
 
 @dataclass(frozen=True)
 class Hypothesis:
-    ids: list[int]  # what was generated, `</s>` included unless the length limit came first
+    ids: list[int]  # from the start token to `</s>`, unless the length limit came first
     score: float
     cut: bool  # by the length limit
 
 
+@dataclass(frozen=True)
+class Requests:
+    sources: Ragged  # the encoder's inputs
+    max_lengths: Ints  # of each one's output
+    keys: Keys  # seed each one's samples
+
+    def take(self, rows: Ints) -> "Requests":
+        return Requests(self.sources.take(rows), self.max_lengths[rows], self.keys[rows])
+
+
 @torch.inference_mode()
-def search(
-    model: Transformer, sources: Ragged, layout: Layout, config: SearchConfig, keys: Keys
-) -> list[list[Hypothesis]]:
-    """The `n_best` outputs for each of the encoder's inputs, best first. `keys` seed each input's samples."""
-    return _Search(model, sources, layout, config, keys).run()
+def search(model: Transformer, requests: Requests, choice: TokenChoice, config: SearchConfig) -> list[list[Hypothesis]]:
+    """The `n_best` outputs for each request, best first."""
+    return _Search(model, requests, choice, config).run()
 
 
 class _Search:
-    def __init__(self, model: Transformer, sources: Ragged, layout: Layout, config: SearchConfig, keys: Keys) -> None:
-        self.model, self.config, self.end, self.keys = model, config, layout.end, keys
+    def __init__(self, model: Transformer, requests: Requests, choice: TokenChoice, config: SearchConfig) -> None:
+        self.model, self.config, self.choice, self.keys = model, config, choice, requests.keys
+        sources, self.max_length = requests.sources, int(requests.max_lengths.max())
         self.beams = config.rows
         self.branching = self.beams > 1 and not config.sample
+        self.candidates = (1 + len(choice.ends)) * self.beams  # each beam may offer every token that ends
         self.cache = KVCache(model, sources, self.beams)
-        self.constraints = Constraints(sources, layout, config, model.device)
+        self.constraints = Constraints(sources, requests.max_lengths, choice, config, model.device)
         self.finished: list[list[Hypothesis]] = [[] for _ in range(len(sources))]
 
         # Each of these has a row for each input that is still in the batch.
         self.inputs = torch.arange(len(sources), device=model.device)
-        self.tokens = torch.full((len(sources), self.beams, 1), int(layout.before_target[0]), device=model.device)
+        self.tokens = torch.full((len(sources), self.beams, 1), choice.start, device=model.device)
         self.scores = torch.zeros(len(sources), self.beams, device=model.device)  # -inf: the beam is dead
         self.pool = torch.full_like(self.scores, -torch.inf)  # the best scores of finished outputs
         if self.branching:
             self.scores[:, 1:] = -torch.inf  # the beams start out alike, so only the first may branch
 
     def run(self) -> list[list[Hypothesis]]:
-        for length in range(1, self.config.max_length):
+        for length in range(1, self.max_length):
             scores, ids = self.continuations(length)
             if scores.isnan().any():
                 raise ModelError("The model's scores are not numbers. If the precision is fp16, try bf16 or fp32.")
@@ -77,8 +86,8 @@ class _Search:
         scores = self.constraints.restrict(scores, self.tokens)
         if self.config.sample:
             scores, ids = sampled_tokens(scores, self.config, self.keys[self.inputs.cpu().numpy()], length)
-        else:  # twice as many candidates as beams, since each beam may offer one that ends
-            scores, ids = best_tokens(scores, 2 * self.beams if self.branching else 1)
+        else:
+            scores, ids = best_tokens(scores, self.candidates if self.branching else 1)
         return before + scores, ids
 
     def extend(self, scores: Tensor, ids: Tensor, length: int) -> None:
@@ -86,7 +95,7 @@ class _Search:
         self.scores = self.finish(self.tokens, scores[..., 0], length)
 
     def branch(self, scores: Tensor, ids: Tensor, length: int) -> None:
-        scores, chosen = scores.flatten(1).topk(min(2 * self.beams, ids[0].numel()))
+        scores, chosen = scores.flatten(1).topk(min(self.candidates, ids[0].numel()))
         parents, ids = chosen // ids.shape[-1], ids.flatten(1).gather(1, chosen)
         tokens = torch.cat([self.tokens.take_along_dim(parents[..., None], dim=1), ids[..., None]], dim=2)
         self.scores, going_on = self.finish(tokens, scores, length).topk(self.beams)
@@ -94,7 +103,7 @@ class _Search:
         self.cache.reorder(parents.gather(1, going_on))
 
         penalty, early = self.config.length_penalty, self.config.early_stopping
-        horizon = self.constraints.longest - 1 if early == "never" and penalty > 0 else length
+        horizon = self.constraints.max_lengths - 1 if early == "never" and penalty > 0 else length
         worst = self.pool[:, -1]
         settled = (
             worst.isfinite() if early is True else worst.isfinite() & worst.ge(self.scores[:, 0] / horizon**penalty)
@@ -103,14 +112,17 @@ class _Search:
 
     def finish(self, tokens: Tensor, scores: Tensor, length: int) -> Tensor:
         """Collects the candidates that end and rank among the first `beams`. Returns the scores of those that go on."""
-        closed, at_limit = tokens[..., -1] == self.end, self.constraints.longest.eq(length + 1)[:, None]
+        closed, at_limit = (
+            self.constraints.is_end(tokens[..., -1]),
+            self.constraints.max_lengths.eq(length + 1)[:, None],
+        )
         ends = closed | at_limit
         final = scores.masked_fill(~ends, -torch.inf)[:, : self.beams] / length**self.config.length_penalty
         rows, ranks = final.isfinite().nonzero(as_tuple=True)
         if len(rows):
             self.pool = torch.cat([self.pool, final], dim=1).topk(self.beams).values
-            cut = at_limit & (~closed | self.config.force_eos)
-            found = (part[rows, ranks].tolist() for part in (tokens[..., 1:], final, cut))
+            cut = at_limit & (~closed | bool(self.choice.last))
+            found = (part[rows, ranks].tolist() for part in (tokens, final, cut))
             for index, *hypothesis in zip(self.inputs[rows].tolist(), *found, strict=True):
                 self.finished[index].append(Hypothesis(*hypothesis))
         return scores.masked_fill(ends, -torch.inf)

@@ -1,17 +1,39 @@
 """What a run's model will record about itself, beside its weights."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from nmt.config.search import SearchConfig
-from nmt.config.tasks import TASKS
-from nmt.data.corpus import Corpus
+from nmt.config.tasks import TASKS, TaskName
+from nmt.data.corpus import SOURCE_LENGTH, SOURCE_START, TARGET_LENGTH, TARGET_START, Corpus
 from nmt.data.spec import directions_of
 from nmt.errors import ConfigError, suggestion
+from nmt.generation.sentences import split_sentences
 from nmt.models.config import TransformerConfig
-from nmt.models.folder import STORED_SEARCH, ModelInfo
+from nmt.models.folder import STORED_SEARCH
+from nmt.models.generation_config import BANS, END
+from nmt.models.info import ModelInfo, TokenRules
+from nmt.models.training_text import TrainingText, has_letters
 from nmt.models.transformer import DropoutConfig
+from nmt.ragged import Ragged
+from nmt.runtime.randomness import fold_in, permute
+from nmt.tokenizer.languages import Direction
+from nmt.tokenizer.spelling import Spelling, measured_spelling
 from nmt.tokenizer.wrapper import Tokenizer
+
+# Examples sampled: for each direction, and over all of them as far as that leaves each its minimum.
+_MIN_SAMPLE, _MAX_SAMPLE, _TOTAL_SAMPLE = 100, 1000, 8000
+_SAMPLED_TOKENS = 256  # from the beginning of each
+_LETTERLESS_SHARE = 0.02  # a model that rewrites this share of its lines though they have no letters is meant to
+
+
+@dataclass(frozen=True)
+class _Sample:
+    sources: Ragged
+    targets: Ragged
 
 
 def describe_model(
@@ -25,27 +47,93 @@ def describe_model(
 ) -> ModelInfo:
     """`generate` is that section of the settings. `start` describes the weights that the run starts or resumes from."""
     directions = directions_of([corpus.spec for corpus in corpora])
+    searches = {
+        task: _search(task, corpora, max_length, generate, config.positions)
+        for task in dict.fromkeys(direction.task for direction in directions)
+    }
+    first = searches[directions[0].task]
+    changes = {task: dict(sorted(vars(search).items() - vars(first).items())) for task, search in searches.items()}
+
+    size = min(max(_TOTAL_SAMPLE // len(directions), _MIN_SAMPLE), _MAX_SAMPLE)
+    samples = {d: _sample([corpus for corpus in corpora if corpus.direction == d], size) for d in directions}
+    measured = {d: _training_text(d, sample, tokenizer, start) for d, sample in samples.items()}
+    return ModelInfo(
+        config,
+        tokenizer,
+        directions,
+        max_length,
+        first,
+        dropout,
+        imported=bool(start and start.imported),
+        base_model=start.base_model if start else None,
+        task_search={task: changed for task, changed in changes.items() if changed},
+        token_rules=_surviving_rules(start.token_rules, samples, tokenizer) if start and start.token_rules else {},
+        measured_text={**(start.measured_text if start else {}), **measured},
+    )
+
+
+def _search(
+    task: TaskName, corpora: Sequence[Corpus], max_length: int, generate: Mapping[str, Any], positions: int
+) -> SearchConfig:
+    """Nothing comes from the starting model: its beams, lengths and n-gram bans were chosen for another job."""
     for name in generate:
         if name not in STORED_SEARCH:
             raise ConfigError(
                 f"There is no setting generate.{name}.{suggestion(name, STORED_SEARCH)} "
                 f"A model can store: {', '.join(STORED_SEARCH)}."
             )
-    limit = max_length
-    if all(corpus.spec.task.compresses for corpus in corpora):  # the limit was set by the long sources
-        limit = min(limit, 2 * max(corpus.report.longest_target for corpus in corpora))
-    search = SearchConfig(max_length=limit, **TASKS[directions[0].task].search).with_options(generate)
-    if search.max_length > config.positions:
-        raise ConfigError(
-            f"generate.max_length is {search.max_length}, but the model has {config.positions} positions."
-        )
-    return ModelInfo(
-        config,
-        tokenizer,
-        directions,
-        max_length,
-        search,
-        dropout,
-        bool(start and start.imported),
-        start.base_model if start else None,
+    if TASKS[task].compresses:  # the training limit was set by the long sources
+        longest = max(corpus.report.longest_target for corpus in corpora if corpus.direction.task == task)
+        max_length = min(max_length, 2 * longest)
+    search = SearchConfig(max_length=max_length, **TASKS[task].search).with_options(generate)
+    if search.max_length > positions:
+        raise ConfigError(f"generate.max_length is {search.max_length}, but the model has {positions} positions.")
+    return search
+
+
+def _sample(corpora: Sequence[Corpus], size: int) -> _Sample:
+    """From each corpus by its size, and the same in every process."""
+    total, sources, targets = sum(map(len, corpora)), [], []
+    for corpus in corpora:
+        count = min(size * len(corpus) // total + 1, len(corpus))
+        spans = corpus.spans[np.sort(permute(np.arange(count), len(corpus), fold_in(0, np.zeros(count, np.int64))))]
+        lengths = np.minimum(spans, _SAMPLED_TOKENS)
+        sources.append(Ragged.from_spans(corpus.source.ids, spans[:, SOURCE_START], lengths[:, SOURCE_LENGTH]))
+        targets.append(Ragged.from_spans(corpus.target.ids, spans[:, TARGET_START], lengths[:, TARGET_LENGTH]))
+    return _Sample(Ragged.concatenate(sources), Ragged.concatenate(targets))
+
+
+def _training_text(
+    direction: Direction, sample: _Sample, tokenizer: Tokenizer, start: ModelInfo | None
+) -> TrainingText:
+    sources, targets = tokenizer.decode(sample.sources), tokenizer.target_side.decode(sample.targets)
+    earlier = start.training_text(direction) if start else None
+    spelling = measured_spelling(sources, earlier.source if earlier else Spelling())
+    single_sentences = copies_letterless = False
+    if TASKS[direction.task].by_sentence:
+        paragraphs = sum(len(split_sentences(spelling.cleaned(line), direction.source)) > 1 for line in sources)
+        single_sentences = paragraphs < len(sources) / 2
+        pairs = zip(sources, targets, strict=True)
+        rewritten = sum(not has_letters(source) and source.strip() != target.strip() for source, target in pairs)
+        copies_letterless = rewritten <= _LETTERLESS_SHARE * len(sources)
+    return TrainingText(
+        source=spelling,
+        target=measured_spelling(targets, earlier.target if earlier else Spelling()),
+        single_sentences=single_sentences,
+        copies_letterless=copies_letterless,
+        long_line=int(np.percentile(list(map(len, sources)), 99)),
     )
+
+
+def _surviving_rules(rules: TokenRules, samples: Mapping[Direction, _Sample], tokenizer: Tokenizer) -> TokenRules:
+    """Bans and further end tokens outlive training, unless its targets break them. It teaches the template's start."""
+    pieces = tokenizer.target_side.pieces
+    labels = (tokenizer.layout(d.source, d.target).labels(sample.targets) for d, sample in samples.items())
+    written = "\0" + "".join(f"{pieces[token]}\0" for part in labels for token in part.ids)
+    kept = {
+        key: [sequence for sequence in rules.get(key, []) if "\0".join(["", *sequence, ""]) not in written]
+        for key in (*BANS, END)
+    }
+    if kept[END]:
+        kept[END].insert(0, [pieces[tokenizer.target_side.eos_id]])
+    return {key: sequences for key, sequences in kept.items() if sequences}

@@ -22,7 +22,8 @@ def test_the_main_job_runs_from_options_alone(cli, tmp_path):
     texts = "--text", DATA / "mono.en", "--text", DATA / "mono.de", "--dev-text", DATA / "mono.dev.en"
     cli("pretrain", *texts, "--output", tmp_path / "p", f"tokenizer.path={tmp_path / 't'}", *SMALL)
     source, target = pair("dev", "summarize").values()
-    files = "--source", source, "--target", target, "--dev-source", source, "--dev-target", target
+    dev_source, dev_target = pair("test", "summarize").values()
+    files = "--source", source, "--target", target, "--dev-source", dev_source, "--dev-target", dev_target
     task = "--from", "en", "--to", "en", "--task", "summarize"
     cli("finetune", *files, *task, "--init", tmp_path / "p", "--output", tmp_path / "f", "train.steps=1")
     assert "dev_rouge1" in (tmp_path / "f" / "metrics.jsonl").read_text()
@@ -230,3 +231,18 @@ def test_a_slip_gets_the_nearest_valid_word(cli, trained, tmp_path, monkeypatch,
     (tmp_path / "runs" / "first").symlink_to(trained)
     (tmp_path / "examples").symlink_to(DATA.parent)
     assert f"Did you mean {meant}?" in cli(*line.split(), stdin=b"A dog.\n", fails=True)
+
+
+def test_generate_splits_a_paragraph_unless_told_not_to_and_flags_what_it_cuts(cli, trained):
+    model, sentences = nmt.load(trained), lines_of(SOURCE)[:2]
+    text = f"{' '.join(sentences)}\n{'dog ' * 2000}".encode()
+    whole, cut = map(json.loads, cli("generate", trained, "--json", "--max-length", 40, stdin=text).splitlines())
+    assert (whole["text"], whole["truncated"], cut["truncated"]) == (" ".join(model.generate(sentences)), False, True)
+    [unsplit] = cli("generate", trained, "--no-split", stdin=" ".join(sentences).encode()).splitlines()
+    assert [unsplit] == model.generate([" ".join(sentences)], split=False) != [whole["text"]]
+
+
+def test_generate_asks_about_a_file_that_is_named_for_another_language(cli, trained, tmp_path):
+    file = write_lines(tmp_path / "test.de", ["A dog."])
+    assert "is in de, but the model reads en" in cli("generate", trained, "--input", file, fails=True)
+    assert cli("generate", trained, "--input", file, "--from", "en") == cli("generate", trained, stdin=b"A dog.")

@@ -3,12 +3,15 @@ import math
 import re
 from collections import Counter
 
+import numpy as np
+import pandas as pd
 import pytest
 import torch
 
 import nmt
-from nmt.errors import ConfigError, ModelError
+from nmt.errors import ConfigError, DataError, ModelError
 from nmt.generation.choice import best_tokens
+from nmt.generation.streaming import Pause
 from tests.helpers import SEARCHES, lines_of, pair, rows, settings, stock_pair, transformers_outputs, write_lines
 
 LINES = lines_of(pair("test")["source"])[:40]
@@ -52,7 +55,7 @@ def test_n_best_lists_and_their_scores_are_those_of_transformers(model, trained)
     "options", [{}, {"max_length_ratio": 0.6}, {"min_length_ratio": 1.5}, {"sample": True, "top_p": 0.9}], ids=str
 )
 def test_batches_and_pauses_do_not_change_the_text(model, options):
-    paused = [best[0].text for best in model.stream([*LINES[:7], None, None, *LINES[7:]], **options)]
+    paused = [best[0].text for best in model.stream([*LINES[:7], Pause.PAUSE, Pause.PAUSE, *LINES[7:]], **options)]
     assert model.generate(LINES, batch_size=1, **options) == model.generate(LINES, **options) == paused
 
 
@@ -71,7 +74,8 @@ def test_samples_follow_the_distribution_that_transformers_draws_from(model, tra
     result = stock.generate(**tokenizer(["dog"], return_tensors="pt"), **wanted, return_dict_in_generate=True)
     expected = Counter()
     for token, probability in enumerate(result.scores[0][0].softmax(-1).tolist()):
-        expected[re.sub("[\r\n]", " ", tokenizer.decode([token], skip_special_tokens=True))] += probability
+        text = tokenizer.decode([token], skip_special_tokens=True).replace("\ufffd", "")
+        expected[re.sub("[\r\n]", " ", text)] += probability
     drawn = Counter(
         o.text for best in model.stream(["dog"] * 40, sample=True, n_best=100, max_length=2, **options) for o in best
     )
@@ -125,7 +129,7 @@ def test_nothing_in_gives_nothing_out(model):
 def test_one_output_per_input_in_order_and_blank_for_blank(model, caplog):
     lines = [LINES[0] * 2, "", "dog " * 5000, "A cook.", " \t"]
     outputs = model.generate(lines)
-    assert "1 line cut to the length limit before decoding (line 3)" in caplog.text
+    assert "1 line cut to the model's positions (line 3)" in caplog.text
     assert [bool(output) for output in outputs] == [True, False, True, True, False]
     assert outputs == [model.generate([line])[0] for line in lines]
 
@@ -144,7 +148,7 @@ def test_the_tag_chooses_the_language_and_long_outputs_come_out_whole(two_target
 
 def test_outputs_that_hit_the_limit_are_reported(two_targets, caplog):
     two_targets.generate(["hello"], target="fr", max_length=10)
-    assert "1 line with output stopped by the length limit (line 1)" in caplog.text
+    assert "1 line with output stopped by the length limit, which --max-length sets (line 1)" in caplog.text
 
 
 def test_with_several_directions_decoding_refuses_to_guess(two_targets):
@@ -178,7 +182,7 @@ def test_bad_options_are_refused(model, options):
 
 
 def test_one_string_is_not_taken_for_a_list_of_characters(model):
-    with pytest.raises(ConfigError, match="list of lines"):
+    with pytest.raises(DataError, match="list of lines"):
         model.generate("A cook.")
 
 
@@ -196,3 +200,35 @@ def test_scores_that_are_not_numbers_are_an_error_and_not_blank_lines(trained):
     broken.transformer.decoder.layer_norm.bias[0] = torch.nan
     with pytest.raises(ModelError, match="not numbers"):
         broken.generate(LINES)
+
+
+@pytest.mark.parametrize("missing", [None, math.nan, pd.NA])
+def test_a_missing_value_gets_a_blank_output_of_its_own(model, missing):
+    first, second = model.generate(LINES[:2])
+    assert model.generate([LINES[0], missing, LINES[1]]) == [first, "", second]
+    assert list(model.score([(LINES[0], missing)])) == list(model.score([(LINES[0], "")]))
+
+
+@pytest.mark.parametrize("column", [np.array, lambda lines: pd.Series(lines, index=[7, 3, 5])], ids=["array", "series"])
+def test_arrays_and_series_are_read_row_by_row(model, column):
+    lines = LINES[:3]
+    assert model.generate(column(lines)) == model.generate(lines)
+    assert (model.embed(column(lines)) == model.embed(lines)).all()
+    assert list(model.score(np.array([lines, lines]).T)) == list(model.score(zip(column(lines), lines, strict=True)))
+
+
+@pytest.mark.parametrize("table", [dict, pd.DataFrame])
+def test_a_tables_column_names_are_never_taken_for_its_text(model, table):
+    columns = table({"en": LINES[:2], "de": LINES[:2]})
+    for call in (model.generate, model.stream, model.embed):
+        with pytest.raises(DataError, match=r"one column.*table\['en'\]"):
+            call(columns)
+    with pytest.raises(DataError, match=r"zip\(sources, targets\)"):
+        model.score(columns)
+
+
+def test_a_row_that_is_not_text_is_named(model):
+    with pytest.raises(DataError, match="Row 2 of the input is int"):
+        model.generate(["A cook.", 7])
+    with pytest.raises(DataError, match="Row 2 is no pair"):
+        list(model.score([("a", "b"), {"en": "a", "de": "b"}]))

@@ -1,0 +1,131 @@
+"""The one way in and out for text. Validation, the command line and the Python API all decode through this."""
+
+import heapq
+import itertools
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nmt.data.report import Incidents
+from nmt.generation.generator import SequenceGenerator
+from nmt.generation.search import Hypothesis
+from nmt.generation.sentences import join_sentences, split_sentences
+from nmt.models.training_text import TrainingText, has_letters
+from nmt.ragged import Ints, Ragged, positions_of, starts_of
+from nmt.runtime.randomness import fold_in
+from nmt.tokenizer.wrapper import Flags
+
+INPUT_CUT = "cut to the model's positions"
+OUTPUT_CUT = "with output stopped by the length limit, which --max-length sets"
+NO_OUTPUT = "with output missing because the constraints banned every subword"
+
+_BROKEN_BYTES = "\ufffd"  # what a tokenizer makes of bytes that spell no character
+_LINE_END = re.compile(r"[\r\n]")
+
+
+@dataclass(frozen=True)
+class Output:
+    text: str
+    score: float  # log-probability / length^penalty; for several sentences, the mean of theirs by length
+    truncated: bool = False  # part of the input was not read, or the output was stopped before its end
+
+
+def fitted(encoded: Ragged, room: int) -> tuple[Ragged, Flags]:
+    """The sequences cut to `room` tokens, and which of them were longer."""
+    lengths = np.minimum(encoded.lengths, room)
+    return Ragged.from_spans(encoded.ids, starts_of(encoded.lengths), lengths), lengths < encoded.lengths
+
+
+@dataclass(frozen=True)
+class TextGenerator:
+    sequences: SequenceGenerator
+    training_text: TrainingText
+    language: str  # of the input
+    split: bool = True
+    fill_masks: bool = False
+
+    def __call__(self, lines: Mapping[int, str], incidents: Incidents) -> dict[int, list[Output]]:
+        """Each line's `n_best`, by its number. Lines that meet a limit are noted in `incidents`."""
+        copies = self.training_text.copies_letterless
+        copied = {n: _LINE_END.sub(" ", line.strip()) for n, line in lines.items() if copies and not has_letters(line)}
+        segments = {n: found for n, line in lines.items() if n not in copied and (found := self._segments(line))}
+        generated = self._generate(segments, incidents) if segments else {}
+        return {number: generated.get(number) or [Output(copied.get(number, ""), 0.0)] for number in lines}
+
+    def _segments(self, line: str) -> list[str]:
+        """What the model reads at one go. A line that looks blank has none."""
+        trained_on = self.training_text
+        if not (text := trained_on.source.cleaned(line)):
+            return []
+        splits = self.split and trained_on.single_sentences
+        segments = split_sentences(text, self.language, trained_on.long_line) if splits else [text]
+        return list(map(trained_on.source.with_line_breaks, segments))
+
+    def _generate(self, segments: Mapping[int, list[str]], incidents: Incidents) -> dict[int, list[Output]]:
+        info, config = self.sequences.info, self.sequences.config
+        counts = np.array(list(map(len, segments.values())))
+        numbers, places = np.repeat(list(segments), counts), positions_of(counts)  # of each segment's line, and in it
+        texts = list(itertools.chain.from_iterable(segments.values()))
+        encoded = (info.tokenizer.encode_with_masks if self.fill_masks else info.tokenizer.encode)(texts)
+        sources, is_cut = fitted(encoded, info.config.positions - info.tokenizer.template.source_specials)
+        line_keys = fold_in(fold_in(config.seed, 1), numbers)
+        found = self.sequences(sources, np.where(places == 0, line_keys, fold_in(line_keys, places + 2**32)))
+
+        incidents.note(INPUT_CUT, np.unique(numbers[is_cut]))
+        incidents.note(OUTPUT_CUT, np.unique(numbers[[best[0].cut for best in found]]))
+        incidents.note(NO_OUTPUT, np.unique(numbers[[not best[0].ids for best in found]]))
+        written = iter(info.tokenizer.target_side.decode(hypothesis.ids for best in found for hypothesis in best))
+        outputs = [
+            [_output(next(written), hypothesis, source, input_cut) for hypothesis in best]
+            for best, source, input_cut in zip(found, texts, is_cut.tolist(), strict=True)
+        ]
+        lengths = np.array([max(len(best[0].ids) - 1, 1) for best in found])
+        return {
+            number: _rejoined(
+                outputs[start : start + count], lengths[start : start + count], config.n_best, config.sample
+            )
+            for number, start, count in zip(segments, starts_of(counts), counts, strict=True)
+        }
+
+
+def _output(text: str, hypothesis: Hypothesis, source: str, input_cut: bool) -> Output:
+    text = text if _BROKEN_BYTES in source else text.replace(_BROKEN_BYTES, "")
+    return Output(_LINE_END.sub(" ", text), hypothesis.score, input_cut or hypothesis.cut or not hypothesis.ids)
+
+
+def _rejoined(sentences: Sequence[list[Output]], lengths: Ints, n_best: int, sampled: bool) -> list[Output]:
+    """A line's outputs, from those of its sentences: the best combinations, or each sentence's Nth sample."""
+    if len(sentences) == 1:
+        return sentences[0]
+    weights = (lengths / lengths.sum()).tolist()
+    if sampled:
+        combinations = [[best[rank % len(best)] for best in sentences] for rank in range(n_best)]
+    else:
+        combinations = _best_combinations(sentences, weights, n_best)
+    return [
+        Output(
+            join_sentences([part.text for part in parts]),
+            sum(weight * part.score for weight, part in zip(weights, parts, strict=True)),
+            any(part.truncated for part in parts),
+        )
+        for parts in combinations
+    ]
+
+
+def _best_combinations(sentences: Sequence[list[Output]], weights: Sequence[float], count: int) -> list[list[Output]]:
+    """Scores add up, so the best combinations all go on from the `count` best ones of the sentences before.
+
+    A combination is held as its departures from each sentence's best output, which are few: ((sentence, rank), ...).
+    """
+    kept: list[tuple[float, tuple[tuple[int, int], ...]]] = [(0.0, ())]  # with the score that they lose
+    for index, (best, weight) in enumerate(zip(sentences, weights, strict=True)):
+        others = [
+            (loss + weight * (best[0].score - best[rank].score), (*departures, (index, rank)))
+            for loss, departures in kept
+            for rank in range(1, len(best))
+        ]
+        kept = heapq.nsmallest(count, kept + others)
+    chosen = (dict(departures) for _, departures in kept)
+    return [[best[ranks.get(index, 0)] for index, best in enumerate(sentences)] for ranks in chosen]

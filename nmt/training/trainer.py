@@ -27,6 +27,8 @@ from nmt.training.validation import Validator
 log = logging.getLogger(__name__)
 
 MAX_SKIPPED = 10  # non-finite updates in a row
+# The starting model may have been trained on pairs that are now held out, so there it must win by a clear margin.
+HELD_OUT_HANDICAP = 0.1
 
 
 class Trainer:
@@ -195,6 +197,8 @@ class Trainer:
             if self.validator.attempts_the_task(self.engine.model):
                 self.validate()
                 state.start_scores = state.best_scores
+                if not start.dev:
+                    state.best_metric = [value - HELD_OUT_HANDICAP * abs(value) for value in state.best_metric]
                 self.save()
             else:
                 log.info("The starting weights are not scored: their outputs run on to several times the references.")

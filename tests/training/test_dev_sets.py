@@ -114,6 +114,17 @@ def test_training_that_only_harms_leaves_the_starting_weights_as_the_model(train
     assert nmt.info(result).step == 0
 
 
+@pytest.mark.parametrize(("lr", "start_wins"), [(1e-4, False), (0.3, True)])
+def test_on_held_out_pairs_that_it_has_seen_the_starting_model_wins_only_if_training_ruins_it(
+    trained, tmp_path, lr, start_wins
+):
+    options = f"train.lr={lr}", "data.dev_size=20", "train.select_by=loss", "train.validate_every=3"
+    result = nmt.finetune(settings(tmp_path, *options, "train.label_smoothing=0.9", model={"init": trained}))
+    before, after = (row["dev_loss"] for row in rows(result, "dev_loss"))
+    assert before < after
+    assert nmt.info(result).step == (0 if start_wins else 3)
+
+
 def test_the_summary_gives_the_score_before_training_and_after(trained, tmp_path, caplog):
     options = (
         "train.lr=1e-3",

@@ -19,7 +19,7 @@ _CHANGE = {key: key for key in ("step", "setting", "before", "after")}
 _STATE = {
     key: key
     for key in (
-        *("step", "examples", "tokens", "seconds", "warmup_steps", "plateaus", "loss_scale", "skipped"),
+        *("step", "examples", "tokens", "seconds", "warmup_steps", "plateaus", "loss_scale", "skipped", "stopped"),
         *("validated_step", "validated_progress", "validation_seconds", "next_validation_seconds"),
         *("start_scores", "best_step", "best_scores", "kept", "unlogged_loss", "unlogged_tokens", "metrics_bytes"),
     )
@@ -61,7 +61,7 @@ def _from_version_1(record: Record) -> Record:
     config["data"] |= {"dev_size": 0, "accept": ["blanks", "overlap"]}
     config["noise"]["objective"] = "infilling"
     config["train"].setdefault("r_drop", 0)
-    state |= {"validation_seconds": 0.0, "start_scores": {}}
+    state |= {"validation_seconds": 0.0, "start_scores": {}, "stopped": False}
     if any(corpus["task"] == "paraphrase" for corpus in config["data"]["dev"]):
         state["best_figure"] = []  # it did not penalize copying
     automatic = ["train.precision", "train.micro_batch_tokens"]

@@ -44,6 +44,7 @@ class State:
     plateaus: int = 0  # times that the plateau schedule has halved the learning rate
     loss_scale: dict[str, Any] = field(default_factory=dict)  # the GradScaler's state, in fp16
     skipped: int = 0  # non-finite updates in a row
+    stopped: bool = False  # by a callback, which finishes the run until its budget is changed
 
     validated_step: int = 0
     validated_progress: float = 0.0
@@ -65,13 +66,11 @@ class State:
         """That of the run's model: the best, or without a dev set the latest."""
         return self.step if self.best_step is None else self.best_step
 
-    def record_validation(self, metric: list[float], scores: dict[str, float], progress: float) -> bool:
-        """Returns whether these scores are the best so far."""
+    def record_validation(self, metric: list[float], scores: dict[str, float], progress: float) -> None:
         self.validated_step, self.validated_progress = self.step, progress
         if not self.best_metric or metric > self.best_metric:
             self.best_step, self.best_metric, self.best_scores, self.num_bad_validations = self.step, metric, scores, 0
-            return True
+            return
         self.num_bad_validations += 1
         if self.num_bad_validations % 2 == 0:
             self.plateaus += 1
-        return False

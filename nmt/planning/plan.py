@@ -16,6 +16,7 @@ from nmt.data.cache import Cache
 from nmt.data.corpus import Corpus
 from nmt.data.examples import ExampleBuilder
 from nmt.data.sampler import Cursor, Sampler, sampling_shares
+from nmt.data.spec import CorpusSpec
 from nmt.data.transforms.base import Transform
 from nmt.data.transforms.custom import CustomTransforms, TextTransform
 from nmt.data.transforms.noise import BartNoise
@@ -62,9 +63,17 @@ class Plan:
     def folder(self) -> Path:
         return Path(str(self.config.output)).expanduser()
 
+    @property
+    def measure_changed(self) -> bool:
+        return resuming.changes_measure(self.changes, self._dev_specs)
+
+    @property
+    def _dev_specs(self) -> list[CorpusSpec]:
+        return [corpus.spec for corpus in self.corpora.dev]
+
     def initial_state(self) -> State:
         if self.start.resumed:
-            state = resuming.resumed_state(self.start.resumed, self.changes, self.shares, bool(self.corpora.dev))
+            state = resuming.resumed_state(self.start.resumed, self.changes, self.shares, self._dev_specs)
         elif self.start.carried:
             state = resuming.carried_state(self.start.carried, self.record.identity, self.shares)
         else:
@@ -102,7 +111,7 @@ def make_plan(
     shares = sampling_shares([len(corpus) for corpus in corpora.train], temperature, weights)
 
     builder = _example_builder(corpora.train, config, tokenizer, corpora.max_length, seed=0)
-    starting_point = StartingPoint(start.model, given_sizes, corpora, builder)
+    starting_point = StartingPoint(start.model, bool(config.model.init), given_sizes, corpora, builder)
     earlier_steps = start.carried.state.step if start.carried else 0
     recipe, sizes = choose_recipe(config, command, starting_point, shares, device, flops, earlier_steps)
 

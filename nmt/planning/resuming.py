@@ -15,7 +15,6 @@ from nmt.data.spec import CorpusSpec
 from nmt.errors import ConfigError, RunError
 
 BUDGETS = "train.steps", "train.epochs", "train.minutes"
-MEASURE = "data.dev", "train.select_by", "generate"  # scores compare only while these stay as they are
 _BATCH_SIZES = "train.batch_tokens", "train.batch_examples"
 _TRAINED_PART = "model.freeze", "model.unfreeze", "model.lora_rank"
 _FIXED = (
@@ -132,14 +131,25 @@ def _comparable(run: RunRecord) -> dict[str, Any]:
     return settings | {"transforms": run.transforms}
 
 
-def resumed_state(checkpoint: Checkpoint, changes: Sequence[Change], shares: list[float], has_dev: bool) -> State:
+def changes_measure(changes: Sequence[Change], dev: Sequence[CorpusSpec]) -> bool:
+    """Whether dev scores from before the changes no longer compare with those after."""
+    settings: tuple[str, ...] = ("data.dev", "data.max_length", "train.select_by", "generate")
+    settings += ("noise.", "transforms") if any(spec.noise for spec in dev) else ()
+    return any(change.setting.startswith(settings) for change in changes)
+
+
+def resumed_state(
+    checkpoint: Checkpoint, changes: Sequence[Change], shares: list[float], dev: Sequence[CorpusSpec]
+) -> State:
     state = replace(checkpoint.state, cursor=Cursor.start(shares, checkpoint.state.cursor), skipped=0)
-    if any(change.setting in MEASURE for change in changes):
+    if any(change.setting in BUDGETS for change in changes):
+        state.stopped = False
+    if changes_measure(changes, dev):
         state.best_metric, state.best_scores, state.start_scores, state.num_bad_validations = [], {}, {}, 0
         state.validated_step, state.validated_progress = 0, 0.0
         if state.best_step is not None:
             state.kept = [*state.kept, state.best_step]
-            state.best_step = state.best_step if has_dev else None
+            state.best_step = state.best_step if dev else None
     return state
 
 

@@ -22,6 +22,7 @@ _COUNTED_TOKENS, _SCORED_TOKENS = 8192, 2048
 @dataclass(frozen=True)
 class StartingPoint:
     model: InitialModel | None
+    has_init: bool  # false for a run from scratch, also when it resumes
     config: TransformerConfig  # with any language tags that the run adds
     corpora: Corpora
     builder: ExampleBuilder
@@ -40,7 +41,9 @@ class StartingPoint:
         """
         corpora = self.corpora.train
         main = [corpus for corpus in corpora if not corpus.spec.task.auxiliary] or corpora
-        if not self.model or not (self.imported or any(c.direction in self.model.info.directions for c in main)):
+        if not (self.model and self.has_init):
+            return 0.0
+        if not (self.imported or any(c.direction in self.model.info.directions for c in main)):
             return 0.0
         share = (_UNFAMILIAR_ABOVE - self.relative_loss) / (_UNFAMILIAR_ABOVE - _FAMILIAR_BELOW)
         return round(min(max(share, 0), 1), 1)

@@ -83,7 +83,7 @@ def train(request: Request, command: Command, extensions: Extensions) -> Result:
         state, settings = plan.initial_state(), plan.config.train
         schedule = Schedule(plan.recipe, plan.corpora.examples, settings.validate_every or 0, settings.patience or 0)
         if plan.start.resumed and schedule.finished(state) and _is_complete(plan, state, schedule, cluster):
-            log.info(f"{folder} holds a finished run, and nothing was changed. A larger budget would continue it.")
+            log.info(f"{folder} holds a finished run, and nothing was changed. Raising its limits would continue it.")
             for line in summary(plan, state):
                 log.info(line)
             return Result(folder, state.step, state.best_scores)
@@ -99,8 +99,8 @@ def train(request: Request, command: Command, extensions: Extensions) -> Result:
             trackers = stack.enter_context(tracking(folder, plan.config, state.step))
             display = Display(plan, stack.enter_context(progress_bar()))
             callbacks = CallbackList([display, trackers, ModelCard(plan.info)], extensions.callbacks)
-        trainer = Trainer(plan, state, schedule, engine, validator, cluster, micro_batch_tokens, saver, callbacks)
-        trainer.fit(stack.enter_context(StopRequests(cluster.distributed)))
+        signals = stack.enter_context(StopRequests(cluster.distributed))
+        Trainer(plan, state, schedule, engine, validator, cluster, micro_batch_tokens, saver, callbacks, signals).fit()
     return Result(folder, state.step, state.best_scores)
 
 
@@ -122,12 +122,13 @@ def _is_complete(plan: Plan, state: State, schedule: Schedule, cluster: Cluster)
     """Of a resumed run with no update to make: whether it also got through its last validation and save."""
     resumed = plan.start.resumed
     assert resumed
+    limit = "train.patience" if schedule.out_of_patience(state) else "the budget"
     for change in plan.changes:
         if change.setting not in (*HOUSEKEEPING, *plan.record.automatic):
             raise RunError(
                 f"{plan.folder} holds a run that has made its {state.step:,} updates with {change.setting} "
                 f"{change.before}, not {change.after}, and no update is left for the change to act on. Choose a new "
-                "--output for a new run, or raise the budget to continue this one."
+                f"--output for a new run, or raise {limit} to continue this one."
             )
     is_validated = not (plan.corpora.dev and schedule.validation_due(state))
     return cluster.broadcast(is_validated and Publisher(plan.folder).holds_step(state.published_step, resumed))
@@ -178,12 +179,11 @@ def _announce(plan: Plan, state: State, cluster: Cluster, micro_batch_tokens: in
         lines.append("Dev      none, so the last model is kept, unscored. Give one, or set data.dev_size.")
     if plan.start.resumed:
         lines += [f"Resuming at step {state.step:,}.", *(f"{change}." for change in plan.changes)]
-    changed = {change.setting for change in plan.changes}
-    if changed.intersection(resuming.BUDGETS):
+    if any(change.setting in resuming.BUDGETS for change in plan.changes):
         lines.append(
             "The model and the recipe stay as chosen for the first budget. A new --output would choose afresh."
         )
-    if changed.intersection(resuming.MEASURE) and state.kept:
+    if plan.measure_changed and state.kept:
         lines.append(
             f"The dev sets or their measure changed. The best checkpoint, of step {state.kept[-1]:,}, is kept."
         )

@@ -37,15 +37,20 @@ class Saver:
             self._write_config()
             self._write_held_out()
 
-    def save(self) -> Path:
-        """Returns the checkpoint's folder."""
+    def save(self) -> Path | None:
+        """Returns the checkpoint's folder, unless only the state of an existing one was brought up to date."""
         state, every = self._state, self._plan.config.train.keep_every
         if every and state.step % every == 0 and state.step not in state.kept and state.step:
             state.kept = [*state.kept, state.step]
         state.metrics_bytes, state.loss_scale = self.metrics.sync(), self._engine.scaler.state_dict()
-        self._checkpoints.save(self._plan.record, state, self._write_tensors)
-        self._write_config()
-        return self._checkpoints.path(state.step)
+        folder, resumed = self._checkpoints.path(state.step), self._plan.start.resumed
+        is_new = not folder.exists()
+        if resumed and state.step == resumed.state.step:  # no update has been made under the present settings
+            self._checkpoints.save(resumed.run, state, self._write_tensors)
+        else:
+            self._checkpoints.save(self._plan.record, state, self._write_tensors)
+            self._write_config()
+        return folder if is_new else None
 
     def publish(self, annotate: Callable[[Path, Provenance], None]) -> None:
         """Brings `model/` up to date, with the settings that were in force for its weights, and prunes checkpoints."""

@@ -39,7 +39,7 @@ class Schedule:
     def finished(self, state: State) -> bool:
         just_validated = state.step == state.validated_step and state.validation_seconds and not self._validate_every
         out_of_time = just_validated and 0 < _NEARLY_SPENT * self._seconds < state.seconds
-        return self.progress(state) == 1 or bool(out_of_time) or self.out_of_patience(state)
+        return self.progress(state) == 1 or bool(out_of_time) or self.out_of_patience(state) or state.stopped
 
     def examples_left(self, state: State) -> int:
         """So that a budget in epochs ends on its last example. 0 without one."""
@@ -62,7 +62,7 @@ class Schedule:
         progress, steps_since = self.progress(state), state.step - state.validated_step
         if not steps_since:
             return False
-        if progress == 1:
+        if progress == 1 or state.stopped:
             return True
         if self._validate_every:
             return state.step % self._validate_every == 0

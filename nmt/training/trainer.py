@@ -43,6 +43,7 @@ class Trainer:
         micro_batch_tokens: int,
         saver: Saver | None,
         callbacks: CallbackList,
+        signals: StopRequests,
     ) -> None:
         """On all processes but the first, there is no saver and there are no callbacks."""
         self.plan, self.state, self.schedule, self.engine, self.validator = plan, state, schedule, engine, validator
@@ -52,6 +53,7 @@ class Trainer:
             saver,
             callbacks,
         )
+        self.signals = signals
         self.run = Run(plan.folder, plan.config, engine.model, state, schedule.progress(state))
         self._resumed_step = state.step if plan.start.resumed else None
         self._saved_step, self._saved_seconds = state.step, state.seconds
@@ -60,20 +62,19 @@ class Trainer:
         self._failure: UserCodeError | None = None  # of this process, until the others can be told
         state.validated_progress = min(state.validated_progress, self.run.progress)
 
-    def fit(self, signals: StopRequests) -> None:
+    def fit(self) -> None:
         self.notify("on_start")
         self.raise_failure()
         self.validate_earlier_weights()
         self._clock_zero = time.monotonic() - self.state.seconds
         try:
             with closing(self.load_batches()) as batches:
-                self.validate_and_save()  # a resumed run may have been stopped with a validation due
-                while not self.schedule.finished(self.state) and (loaded := self.next_batch(batches)):
-                    if signal := self.train_step(*loaded, signals):
-                        self.save()
-                        raise Interrupted(signal, self.state.step)
+                self.validate_and_save()  # a resumed run may have been interrupted with a validation due
+                while not self.schedule.finished(self.state):
+                    if loaded := self.next_batch(batches):
+                        self.train_step(*loaded)
                     self.validate_and_save()
-        except UserCodeError:
+        except (UserCodeError, Interrupted):
             if self.state.step > self._saved_step:
                 self.save()
             raise
@@ -81,6 +82,7 @@ class Trainer:
         self.save()
         self.notify("on_end")
         self.raise_failure()
+        self.raise_if_signalled()
 
     def load_batches(self) -> Generator[LoadedBatch[Batch], None, None]:
         plan = self.plan
@@ -104,17 +106,17 @@ class Trainer:
         global_tokens, any_stops = self.cluster.sum(batch.local_tokens if batch else 0, stops)
         if any_stops or batch is None:
             self.raise_failure()
+            self.state.stopped = True
             return None
         return batch, int(global_tokens)
 
-    def train_step(self, batch: LoadedBatch[Batch], global_tokens: int, signals: StopRequests) -> int:
-        """Makes one update. Returns the signal by which any process was asked to stop, or 0."""
+    def train_step(self, batch: LoadedBatch[Batch], global_tokens: int) -> None:
+        """Makes one update."""
         state, lr = self.state, self.schedule.lr(self.state)
         self.seed_dropout()
         local_loss, grad_norm = self.engine.update(batch.micro_batches, global_tokens, lr)
 
-        signal = signals.signal
-        loss, state.seconds, signal_sum, signalled = self.cluster.sum(local_loss, self.clock(), signal, bool(signal))
+        loss, state.seconds, signalled = self.cluster.sum(local_loss, self.clock(), self.signals.signal)
         state.cursor, state.examples = batch.cursor, state.examples + batch.global_examples
         if math.isfinite(grad_norm):
             state.step, state.tokens, state.skipped = state.step + 1, state.tokens + global_tokens, 0
@@ -127,7 +129,12 @@ class Trainer:
                 self.log_training()
         else:
             self.count_skipped_update()
-        return round(signal_sum / signalled) if signalled else 0
+        if signalled:
+            self.raise_if_signalled()
+
+    def raise_if_signalled(self) -> None:
+        if signal := max(self.cluster.gather(self.signals.signal)):
+            raise Interrupted(signal, self.state.step)
 
     def seed_dropout(self) -> None:
         """From the position in the data and the rank, so that a checkpoint needs no random state."""
@@ -165,7 +172,8 @@ class Trainer:
         """Does whichever is due."""
         state, train = self.state, self.plan.config.train
         if self.validator.sets and self.schedule.validation_due(state):
-            self.save()  # first, so that neither a slow validation nor a failed one can cost an update
+            if state.step > self._saved_step:
+                self.save()  # first, so that neither a slow validation nor a failed one can cost an update
             self.validate()
             [now] = self.cluster.sum(self.clock())
             state.validation_seconds = now - state.seconds
@@ -204,16 +212,15 @@ class Trainer:
                 log.info("The starting weights are not scored: their outputs run on to several times the references.")
 
     def save(self) -> None:
-        """A resumed run leaves the checkpoint that it came from as it is, since its settings may have changed."""
         state = self.state
-        if state.step == self._resumed_step and (self.plan.changes or not self.schedule.finished(state)):
-            return
+        if state.step == self._resumed_step and self.plan.measure_changed:
+            return  # that checkpoint keeps its settings, and scores under the new measure would not fit them
         with self.cluster.sync_errors():
             if self.saver:
-                checkpoint = self.saver.save()
+                new_checkpoint = self.saver.save()
                 self.saver.publish(lambda folder, provenance: self.notify("on_publish", folder, provenance))
-                if state.step != self._saved_step:
-                    self.notify("on_save", checkpoint)
+                if new_checkpoint:
+                    self.notify("on_save", new_checkpoint)
         self._saved_step, self._saved_seconds = state.step, state.seconds
 
     def notify(self, hook: str, *arguments: Any) -> None:

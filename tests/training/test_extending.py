@@ -128,12 +128,20 @@ def test_callbacks_see_each_event_and_can_stop_the_run(tmp_path):
 
     def configure(name):
         return settings(
-            tmp_path / name, "train.steps=4", "train.validate_every=2", dev=[sample_pair(tmp_path, 3, "dev")]
+            tmp_path / name,
+            "train.steps=4",
+            "train.validate_every=2",
+            "train.schedule=constant",
+            "train.weight_decay=0.1",
+            dev=[sample_pair(tmp_path, 3, "dev")],
         )
 
     assert nmt.finetune(configure("run"), callbacks=[Recorder()]).step == 3
-    assert Recorder.events == [1, 2, "step-00000002", ["dev_bleu", "dev_chrf", "dev_loss"], 3, "step-00000003"]
-    assert_same_bits(nmt.finetune(configure("run")), nmt.finetune(configure("straight")))
+    scores = ["dev_bleu", "dev_chrf", "dev_loss"]
+    assert Recorder.events == [1, 2, "step-00000002", scores, 3, "step-00000003", scores]
+    assert nmt.finetune(configure("run")).step == 3
+    nmt.finetune(configure("run"), ["train.steps=5"])
+    assert_same_bits(tmp_path / "run", nmt.finetune(configure("straight"), ["train.steps=5"]))
 
 
 class Misspelt(nmt.Callback):

@@ -246,6 +246,38 @@ def test_escape_codes_in_a_dev_line_do_not_reach_the_log(tmp_path):
     assert "\x1b" not in log
 
 
+def test_a_last_validation_that_a_resumed_run_makes_up_is_published(tmp_path):
+    config = settings(
+        tmp_path / "run", "train.validate_every=2", "train.select_by=loss", dev=[sample_pair(tmp_path, 3, "dev")]
+    )
+    with pytest.raises(Interrupted):
+        nmt.finetune(config, callbacks=[SignalAt(2)])
+    assert nmt.info(tmp_path / "run").step == 2
+    assert nmt.info(nmt.finetune(config, ["train.log_every=7"])).step == 3
+
+
+def test_a_signal_after_the_last_update_is_not_swallowed(tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        nmt.finetune(settings(tmp_path), callbacks=[SignalAt(3, signal.SIGINT)])
+    assert nmt.info(tmp_path).step == 3
+
+
+def test_after_a_change_of_noise_the_best_model_competes_under_the_new_noise(tmp_path):
+    data = {"train": [{"text": str(DATA / "mono.en")}], "dev": [{"text": str(DATA / "mono.dev.en")}]}
+    nmt.pretrain(settings(tmp_path, "noise.mask_ratio=0", "train.validate_every=3", **data))
+    result = nmt.pretrain({"output": tmp_path}, ["train.steps=4", "train.lr=0", "noise.mask_ratio=0.9"])
+    assert (
+        result.scores["dev_loss"] == rows(result, "dev_loss")[-1]["dev_loss"] != rows(result, "dev_loss")[0]["dev_loss"]
+    )
+
+
+def test_a_run_from_scratch_that_changes_its_optimizer_gets_that_optimizers_usual_lr(trained, tmp_path):
+    result = nmt.finetune(
+        {"output": shutil.copytree(trained, tmp_path / "run")}, ["train.steps=151", "train.optimizer=adamw"]
+    )
+    assert last_checkpoint(result).config.train.lr == 0.004
+
+
 def test_a_hang_up_saves(tmp_path):
     with pytest.raises(Interrupted):
         nmt.finetune(settings(tmp_path, "train.steps=50"), callbacks=[SignalAt(2, signal.SIGHUP)])

@@ -32,7 +32,7 @@ class Run:
         return self.state.step
 
     def stop(self) -> None:
-        """Ends the run before its next update. It saves and returns, and the same call would resume it."""
+        """Finishes the run before its next update, as a spent budget would."""
         self.stop_requested = True
 
 

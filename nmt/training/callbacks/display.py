@@ -60,13 +60,13 @@ class Display(Callback):
             log.info(f"    {_shortened(source)} => {_shortened(output)}")
 
     def on_end(self, run: Run) -> None:
-        for line in summary(self._plan, run.state, stopped=run.stop_requested):
+        for line in summary(self._plan, run.state):
             log.info(line)
 
 
-def summary(plan: Plan, state: State, *, stopped: bool = False) -> Iterator[str]:
+def summary(plan: Plan, state: State) -> Iterator[str]:
     patience, folder = plan.config.train.patience, plan.folder
-    why = "a callback stopped it" if stopped else "the budget is spent"
+    why = "a callback stopped it" if state.stopped else "the budget is spent"
     if patience and state.num_bad_validations >= patience:
         why = f"train.patience ran out after {state.num_bad_validations} validations"
     memory = (

@@ -91,7 +91,9 @@ def inspect(
     command: Command = "pretrain" if all(corpus.text for corpus in request.config.data.train) else "finetune"
     with many_open_files(), restoring_torch_rng(device):
         flops = sustained_flops(request.config.train, device)
-        return inspection(make_plan(request, command, device, None, flops, _functions(transforms)), device, examples)
+        plan = make_plan(request, command, device, None, flops, _functions(transforms))
+        plan.check_transforms()
+        return inspection(plan, device, examples)
 
 
 @showing_logs()

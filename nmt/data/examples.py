@@ -44,14 +44,14 @@ class Examples:
 
 class ExampleBuilder:
     def __init__(self, corpora: Sequence[Corpus], transforms: Sequence[Transform], seed: int) -> None:
-        self._corpora, self._transforms, self._seed = corpora, transforms, seed
+        self._corpora, self.transforms, self._seed = corpora, transforms, seed
         self._noised = np.array([corpus.spec.noise for corpus in corpora])
         self._layouts = Layout.stack([corpus.layout for corpus in corpora])
 
     def __call__(self, draw: Draw) -> Examples:
         """The examples come out by corpus, those with noise first."""
         pairs = self._fetch(draw[np.lexsort([draw.corpus, ~self._noised[draw.corpus]])])
-        for transform in self._transforms:
+        for transform in self.transforms:
             pairs = transform(pairs)
         return Examples.framed(pairs.source, pairs.target, self._layouts[pairs.corpus])
 

@@ -17,6 +17,8 @@ from nmt.ragged import Ints
 from nmt.tokenizer.wrapper import Tokenizer
 
 MAX_UNFIT_SHARE = 0.1
+# The automatic length limit, in times the longest example. Capitals, for one, take several times the subwords.
+HEADROOM, HEADROOM_FOR_TRANSFORMS = 2, 8
 DOCUMENT_LENGTH = 512  # as in mBART
 
 
@@ -61,7 +63,7 @@ class Corpora:
         return sum(corpus.report.target_tokens for corpus in self.train)
 
 
-def prepare_corpora(start: Start, tokenizer: Tokenizer, positions: int, cache: Cache) -> Corpora:
+def prepare_corpora(start: Start, tokenizer: Tokenizer, positions: int, has_transforms: bool, cache: Cache) -> Corpora:
     config, stated_limit = start.config, start.config.data.max_length
     if stated_limit and stated_limit > positions:
         raise ConfigError(
@@ -71,13 +73,21 @@ def prepare_corpora(start: Start, tokenizer: Tokenizer, positions: int, cache: C
     dev_size = _dev_size(start, tokenizer, cache)
     held_out = hold_out(start.train, dev_size, tokenizer, cache) if dev_size else HeldOut.nothing(start.train)
 
+    if dev_size and not held_out.dev and not start.resumed:
+        if config.data.dev_size:
+            raise DataError(
+                "No pair can be held out, as nearly every line recurs many times. Give a dev set, or data.dev_size=0."
+            )
+        dev_size = 0
+
     def build(index: int, limit: int) -> Corpus:
         return Corpus(start.train[index], tokenizer, limit, cache, excluded=held_out.excluded[index])
 
     # The automatic limit follows from the corpora of single lines and cuts none of them. Documents then fill it.
     lines = {i: build(i, stated_limit or positions) for i, spec in enumerate(start.train) if not spec.documents}
+    headroom = HEADROOM_FOR_TRANSFORMS if has_transforms else HEADROOM
     has_documents = len(lines) < len(start.train)
-    limit = stated_limit or _length_limit(_longest([*lines.values()]), has_documents, config, positions)
+    limit = stated_limit or _length_limit(_longest([*lines.values()]), headroom, has_documents, config, positions)
     train = [lines[index] if index in lines else build(index, limit) for index in range(len(start.train))]
     dev = [Corpus(spec, tokenizer, limit, cache, dev=True) for spec in start.dev or held_out.dev]
 
@@ -99,9 +109,9 @@ def _dev_size(start: Start, tokenizer: Tokenizer, cache: Cache) -> int:
     return default_dev_size(start.train, tokenizer, cache) if stated is None else stated
 
 
-def _length_limit(longest: int, has_documents: bool, config: Config, positions: int) -> int:
-    """Room for inputs and outputs twice as long as any in training, as far as the model and the batch size allow."""
-    ceilings = [DOCUMENT_LENGTH if has_documents else 2 * longest, positions, config.train.batch_tokens]
+def _length_limit(longest: int, headroom: int, has_documents: bool, config: Config, positions: int) -> int:
+    """Room for examples longer than any in training, as far as the model and the batch size allow."""
+    ceilings = [DOCUMENT_LENGTH if has_documents else headroom * longest, positions, config.train.batch_tokens]
     return max(longest, min(filter(None, ceilings)))
 
 

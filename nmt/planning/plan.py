@@ -21,7 +21,7 @@ from nmt.data.transforms.base import Transform
 from nmt.data.transforms.custom import CustomTransforms, TextTransform
 from nmt.data.transforms.noise import BartNoise
 from nmt.data.transforms.span_corruption import SpanCorruption
-from nmt.errors import ConfigError, name_of
+from nmt.errors import ConfigError, UserCodeError, name_of
 from nmt.models.config import PRESETS, TransformerConfig, requested_sizes
 from nmt.models.factory import sized_for
 from nmt.models.families import FAMILIES
@@ -29,7 +29,7 @@ from nmt.models.folder import ModelInfo
 from nmt.models.hub import hub_name
 from nmt.models.transformer import DropoutConfig
 from nmt.planning import resuming
-from nmt.planning.corpora import Corpora, prepare_corpora
+from nmt.planning.corpora import MAX_UNFIT_SHARE, Corpora, prepare_corpora
 from nmt.planning.model_info import describe_model
 from nmt.planning.recipe import TEMPERATURE, Command, Recipe, choose_recipe, stated_or
 from nmt.planning.start import Start, find_start
@@ -38,6 +38,7 @@ from nmt.planning.vocabulary import prepare_tokenizer
 from nmt.tokenizer.wrapper import Tokenizer
 
 SPAN_CORRUPTION_RATES = {"noise.mask_ratio": 0.15, "noise.mean_span_words": 3.0}  # as in T5
+_TRIAL = 100  # examples from each corpus
 PRESET = {"cpu": "tiny", "cuda": "small"}  # fills in the sizes where only some are given
 
 
@@ -84,6 +85,27 @@ class Plan:
         tables = [corpus.spans for corpus in self.corpora.train]
         return Sampler(tables, self.config.seed, cursor, self.info.tokenizer.template.target_specials)
 
+    def check_transforms(self) -> None:
+        """The user's must run, fit the length limit and repeat themselves, or resuming would change the run."""
+        if not self.transforms:
+            return
+        corpora = self.corpora.train
+        draw = self.sampler(Cursor.start([1 / len(corpora)] * len(corpora))).draw(examples=_TRIAL * len(corpora))
+        builder, names = self.example_builder(corpora, self.config.seed), ", ".join(self.record.transforms)
+        first, second = builder(draw), builder(draw)
+        if list(first.source) != list(second.source) or list(first.labels) != list(second.labels):
+            raise UserCodeError(
+                f"Your transforms ({names}) gave two results for one example. "
+                "Draw all random numbers from their second argument, and keep no state between calls."
+            )
+        rejected = sum(part.rejected for part in builder.transforms if isinstance(part, CustomTransforms)) // 2
+        if rejected > MAX_UNFIT_SHARE * len(draw):
+            raise UserCodeError(
+                f"Your transforms ({names}) left {rejected} of {len(draw)} examples with a blank side or over "
+                f"data.max_length ({self.info.max_length} subwords), and those would be trained on unchanged. "
+                "Raise the limit, or change the transforms."
+            )
+
     def example_builder(self, corpora: Sequence[Corpus], seed: int, *, custom: bool = True) -> ExampleBuilder:
         transforms = self.transforms if custom else ()
         return _example_builder(corpora, self.config, self.info.tokenizer, self.info.max_length, seed, transforms)
@@ -105,7 +127,7 @@ def make_plan(
     needs_sentinels = config.noise.objective == "span_corruption" and any(spec.noise for spec in start.train)
     tokenizer = prepare_tokenizer(start, needs_sentinels, cache)
     given_sizes = _given_sizes(start, tokenizer, device)
-    corpora = prepare_corpora(start, tokenizer, given_sizes.positions, cache)
+    corpora = prepare_corpora(start, tokenizer, given_sizes.positions, bool(transforms), cache)
     temperature = stated_or(config.data.temperature, TEMPERATURE[command])
     weights = [spec.weight for spec in start.train if spec.weight]
     shares = sampling_shares([len(corpus) for corpus in corpora.train], temperature, weights)

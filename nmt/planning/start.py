@@ -23,7 +23,7 @@ from nmt.tokenizer.storage import load_tokenizer
 from nmt.tokenizer.wrapper import Tokenizer
 
 _OPTIMIZER_SETTINGS = "train.optimizer", "train.lr", "train.schedule", "train.warmup_steps", "train.weight_decay"
-_CHOSEN_FOR_THE_CORPORA = "train.batch_tokens", "train.batch_examples", "train.r_drop", "model.dropout", "data.dev_size"
+_CHOSEN_FOR_THE_CORPORA = "train.batch_tokens", "train.batch_examples", "train.r_drop", "model.dropout"
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,8 @@ def _carried_start(request: Request, cache: Cache) -> Start:
     carried = Checkpoint.read(_checkpoint_path(str(request.config.model.init)))
     fresh = _fresh_start(request.config, carried.folder, cache)
     same_corpora = fresh.identity.train == carried.run.identity.train
-    names = _OPTIMIZER_SETTINGS + (_CHOSEN_FOR_THE_CORPORA if same_corpora else ())
+    names: tuple[str, ...] = _OPTIMIZER_SETTINGS + (_CHOSEN_FOR_THE_CORPORA if same_corpora else ())
+    names += ("data.dev_size",) if same_corpora and not carried.config.data.dev else ()
     config = resuming.inherited(request, carried.config, names)
     resuming.require_usable_optimizer(config, carried)
     return replace(fresh, config=config, carried=carried)

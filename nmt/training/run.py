@@ -32,7 +32,7 @@ from nmt.training.callbacks.base import Callback, CallbackList, check_callbacks
 from nmt.training.callbacks.display import Display, summary
 from nmt.training.callbacks.model_card import ModelCard
 from nmt.training.callbacks.trackers import tracker_classes, tracking
-from nmt.training.dry_run import check_transforms, find_micro_batch_size
+from nmt.training.dry_run import find_micro_batch_size
 from nmt.training.engine import Engine
 from nmt.training.saving import Saver
 from nmt.training.schedule import Schedule
@@ -141,7 +141,7 @@ def _prepare(
     with cluster.sync_errors():
         tracker_classes(plan.config.train.trackers)
         validator = Validator(plan, cluster, extensions.metrics)
-        check_transforms(plan)
+        plan.check_transforms()
         memory = MemoryEstimate(plan, cluster.device)
         tokens = memory.fitting_micro_batch(cluster.size)
         if cluster.is_main:

@@ -84,6 +84,13 @@ def test_the_size_of_the_held_out_set_follows_the_corpus_unless_it_is_set(tmp_pa
     assert pairs - 1.2 * size <= len(plan.corpora.train[0]) <= pairs - size
 
 
+def test_a_dev_set_that_cannot_be_held_out_is_refused_if_it_was_asked_for(tmp_path):
+    labels = own_pair(tmp_path, ENGLISH, ["Ja", "Nein"] * 1000)
+    with pytest.raises(DataError, match="No pair can be held out"):
+        planned([labels], "data.dev_size=100")
+    assert planned([labels]).config.data.dev_size == 0
+
+
 def test_a_corpus_with_many_half_blank_pairs_is_refused_unless_that_is_accepted(tmp_path):
     corpus = own_pair(tmp_path, ENGLISH[:200], [""] * 190 + GERMAN[190:200])
     with pytest.raises(DataError, match="190 of the 200 pairs"):

@@ -2,6 +2,7 @@
 
 import logging
 import random
+import re
 import resource
 import signal
 from functools import partial
@@ -61,12 +62,27 @@ def test_a_transform_changes_what_the_model_sees_and_its_tokens_are_counted(tmp_
 
 @pytest.mark.parametrize("text", ["", "word " * 500])
 def test_an_example_that_a_transform_blanks_or_takes_past_the_limit_is_used_as_it_was(tmp_path, text):
-    def spoil(example, rng):
-        example.source, example.target = text, "x"
+    def spoil(example, rng, share=0.03):
+        if rng.random() < share:
+            example.source, example.target = text, "x"
         return example
 
-    plain = nmt.finetune(settings(tmp_path / "plain"))
-    assert_same_bits(nmt.finetune(settings(tmp_path / "spoilt"), transforms=[spoil]), plain)
+    options = "train.steps=8", "data.max_length=64"
+    plain = nmt.finetune(settings(tmp_path / "plain", *options))
+    assert_same_bits(nmt.finetune(settings(tmp_path / "spoilt", *options), transforms=[spoil]), plain)
+    with pytest.raises(nmt.UserCodeError, match="would be trained on unchanged"):
+        nmt.finetune(settings(tmp_path / "most", *options), transforms=[partial(spoil, share=0.5)])
+
+
+def test_the_automatic_length_limit_has_room_for_capitals():
+    def shout(example, rng):
+        example.source = example.source.upper()
+        return example
+
+    shown = nmt.inspect(settings("unused"), examples=100, transforms=[shout]).plain
+    sources = re.findall(r"encoder +(.*)</s>", shown)
+    assert len(sources) == 100
+    assert all(map(str.isupper, sources))
 
 
 def test_a_run_with_a_transform_resumes_bit_for_bit_and_only_with_it(tmp_path):

@@ -35,13 +35,13 @@ TextTransform = Callable[[Example, np.random.Generator], Example]
 class CustomTransforms:
     """Decodes each example, calls the functions in order, and encodes what they changed.
 
-    An example that comes back with a blank side, or over the length limit, is used as it was.
+    An example that comes back with a blank side, or over the length limit, is used as it was, and counts as `rejected`.
     """
 
     def __init__(
         self, functions: Sequence[TextTransform], corpora: Sequence[CorpusSpec], tokenizer: Tokenizer, max_length: int
     ) -> None:
-        self._functions, self._tokenizer = functions, tokenizer
+        self._functions, self._tokenizer, self.rejected = functions, tokenizer, 0
         self._directions = [corpus.direction for corpus in corpora]
         self._source_room = max_length - tokenizer.template.source_specials
         self._target_room = max_length - tokenizer.template.target_specials
@@ -56,6 +56,7 @@ class CustomTransforms:
         new_targets = self._tokenizer.target_side.encode([example.target for example in examples])
         usable = np.array([not (is_blank(example.source) or is_blank(example.target)) for example in examples])
         usable &= (new_sources.lengths <= self._source_room) & (new_targets.lengths <= self._target_room)
+        self.rejected += int((~usable).sum())
 
         def changed(before: list[str], after: list[str]) -> Ints:
             return np.flatnonzero(usable & [old != new for old, new in zip(before, after, strict=True)])

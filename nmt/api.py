@@ -120,7 +120,10 @@ def load(name: str | Path, *, device: Device = "auto", precision: Precision = "f
 
 
 def _request(config: ConfigSource | Request, overrides: Overrides) -> Request:
-    return config if isinstance(config, Request) else Request.load(config, overrides=overrides)
+    """The command line merges its own, from a file, options and overrides."""
+    if not isinstance(config, Request):
+        return Request.load(config, overrides=overrides)
+    return Request.load(config.config, overrides=overrides) if overrides else config
 
 
 def _listed(items: Any, name: str) -> list[Any]:

@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -48,6 +49,12 @@ def plot_curves(
 ) -> None:
     """One panel for each metric, by default the losses and the dev scores, and a line for each run and direction."""
     require_choice("axis", x, AXES)
+    runs, metrics = (
+        [runs] if isinstance(runs, str | os.PathLike) else runs,
+        [metrics] if isinstance(metrics, str) else metrics,
+    )
+    if not runs:
+        raise ConfigError("There is no run to plot. Give at least one run folder.")
     logs, (key, unit, label) = [_rows(Path(run).expanduser()) for run in runs], AXES[x]
     known = list(dict.fromkeys(name for rows in logs for row in rows for name in row))
     for name in metrics:

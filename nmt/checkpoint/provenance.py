@@ -1,7 +1,7 @@
 """training.json: how the weights beside it were trained, and what they scored. It names no file and quotes no text."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -61,8 +61,8 @@ class Provenance:
             step=step,
             from_scratch=not run.config.model.init,
             recipe={name: settings[name] for name in names if settings[name] not in (None, [])} | search,
-            changes=[change for change in run.changes if change.setting != "data.dev"],
-            transforms=[name.partition("(")[0] for name in run.transforms],  # arguments may hold paths or text
+            changes=[_public(change) for change in run.changes if change.setting != "data.dev"],
+            transforms=_without_arguments(run.transforms),
             data=list(data),
             scores=dict(scores),
             start_scores=dict(start_scores),
@@ -70,6 +70,17 @@ class Provenance:
 
     def encode(self) -> Record:
         return {key: getattr(self, key) for key in _KEYS} | {"changes": encode_changes(self.changes)}
+
+
+def _without_arguments(transforms: list[str]) -> list[str]:
+    """Those may hold paths or text."""
+    return [name.partition("(")[0] for name in transforms]
+
+
+def _public(change: Change) -> Change:
+    if change.setting != "transforms":
+        return change
+    return replace(change, before=_without_arguments(change.before), after=_without_arguments(change.after))
 
 
 def read_provenance(folder: Path) -> tuple[Provenance, dict[str, str]] | None:

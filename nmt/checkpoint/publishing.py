@@ -47,7 +47,7 @@ class Publisher:
             scratch.mkdir()
             save_info(scratch, info)
             annotate(scratch)
-            hashes = hashes_of(sorted(scratch.iterdir()))
+            hashes = hashes_of(sorted(filter(Path.is_file, scratch.iterdir())))
             self._keep_edits(written, hashes)
             for name in (PROVENANCE, CARD):
                 remove(self.folder / name)
@@ -67,6 +67,9 @@ class Publisher:
             return None
 
     def _copy(self, path: Path) -> None:
+        if path.is_dir():  # a callback's
+            shutil.copytree(path, self.folder / path.name, dirs_exist_ok=True)
+            return
         with staged(self.folder / path.name) as aside:
             shutil.copyfile(path, aside)
 
@@ -82,4 +85,6 @@ class Publisher:
                 copy = next(copy for copy in copies if not copy.exists())
                 self._edited.mkdir(exist_ok=True)
                 shutil.copyfile(path, copy)
-                log.warning(f"{path} is replaced, as the model has changed. Your version is now {copy}.")
+                log.warning(
+                    f"{path} is replaced, as the model has changed. In case you edited it, it is kept as {copy}."
+                )

@@ -97,6 +97,14 @@ def test_a_run_with_a_transform_resumes_bit_for_bit_and_only_with_it(tmp_path):
         nmt.finetune(settings(tmp_path / "run", "train.steps=6"), transforms=[partial(stutter, share=0.9)])
 
 
+def test_a_transforms_arguments_stay_out_of_what_is_published(tmp_path):
+    for steps, secret in ((1, "/home/first"), (2, "/home/second")):
+        transform = partial(lambda example, rng, path: example, path=secret)
+        nmt.finetune(settings(tmp_path, f"train.steps={steps}"), transforms=[transform])
+    assert len(nmt.info(tmp_path).changes) == 2
+    assert not any(b"/home/" in path.read_bytes() for path in (tmp_path / "model").iterdir())
+
+
 def test_transforms_metrics_and_callbacks_give_the_same_run_on_two_processes_twice_in_one_launch(trained, tmp_path):
     def configure(name):
         model, dev = {"init": trained, "dropout": 0}, [sample_pair(tmp_path, 5, "dev")]

@@ -17,7 +17,7 @@ from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 import nmt
 from nmt.checkpoint.checkpoints import Checkpoints
 from nmt.config.loading import load_config, to_yaml
-from nmt.models.folder import SEARCH_KEYS
+from nmt.models.generation_config import SEARCH_KEYS
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "examples" / "data"
@@ -142,10 +142,12 @@ def stock_outputs(tokenizer, model, lines, **options):
     inputs = tokenizer(lines, return_tensors="pt", padding=True, truncation=True)
     named = {SEARCH_KEYS.get(name, name): value for name, value in options.items()}
     generated = model.generate(inputs.input_ids, attention_mask=inputs.attention_mask, **named)
-    return [
-        text.replace("\n", " ").replace("\r", " ")
-        for text in tokenizer.batch_decode(generated, skip_special_tokens=True)
-    ]
+    return [as_one_line(text) for text in tokenizer.batch_decode(generated, skip_special_tokens=True)]
+
+
+def as_one_line(text):
+    """Another library's output as nmt writes it: without line breaks, or the marks of broken bytes."""
+    return text.replace("\n", " ").replace("\r", " ").replace("\ufffd", "")
 
 
 def transformers_outputs(folder, lines, **options):

@@ -9,8 +9,9 @@ from pathlib import Path
 from nmt.checkpoint.checkpoints import Checkpoint, hashes_of, recorded_hashes
 from nmt.checkpoint.provenance import PROVENANCE, PROVENANCE_FORMAT, Provenance, read_provenance
 from nmt.errors import ModelError
-from nmt.models.folder import ModelInfo, save_info
+from nmt.models.folder import save_info
 from nmt.models.hub import CONFIG
+from nmt.models.info import ModelInfo
 from nmt.models.weights import WEIGHTS
 from nmt.runtime.files import PARTIAL, file_hash, remove, staged
 

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from nmt.errors import ConfigError
-from nmt.runtime.terminal import is_first_process, printable, progress_bar
+from nmt.runtime.launch import is_first_process
+from nmt.runtime.terminal import printable, progress_bar
 
 Item = TypeVar("Item")
 

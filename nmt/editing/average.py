@@ -8,7 +8,7 @@ from pathlib import Path
 from nmt.checkpoint.checkpoints import Checkpoints
 from nmt.editing.saved import Saved
 from nmt.errors import ConfigError, ModelError, path_suggestion
-from nmt.models.folder import ModelInfo
+from nmt.models.info import ModelInfo
 from nmt.runtime.files import new_folder
 from nmt.runtime.terminal import showing_logs
 

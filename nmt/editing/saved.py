@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nmt.models.factory import load_weights, sized_for, with_vocab_size
-from nmt.models.folder import ModelInfo, read_info, save_model
+from nmt.models.folder import read_info, save_model
 from nmt.models.hub import find_model
+from nmt.models.info import ModelInfo
 from nmt.models.weights import StateDict
 from nmt.tokenizer.wrapper import Tokenizer
 

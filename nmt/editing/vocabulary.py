@@ -9,7 +9,7 @@ from nmt.data.sources.text import Text, read_lines
 from nmt.data.vocabulary import by_language
 from nmt.editing.saved import Saved
 from nmt.errors import ConfigError, DataError
-from nmt.generation.generator import windows
+from nmt.generation.streaming import windows
 from nmt.models.weights import BIAS, OUTPUT_MATRIX, SOURCE_TABLE, TABLE
 from nmt.ragged import Ints
 from nmt.tokenizer.editing import characters_without_pieces, keeping, require_subwords, with_pieces

@@ -10,7 +10,6 @@ from nmt.generation.constraints import RepeatScope, TokenChoice
 from nmt.generation.kv_cache import bytes_per_input
 from nmt.generation.loops import NGRAM, is_loop
 from nmt.generation.search import Hypothesis, Requests, search
-from nmt.generation.streaming import windows as windows
 from nmt.models.generation_config import token_ids
 from nmt.models.info import ModelInfo
 from nmt.models.transformer import Transformer

@@ -7,7 +7,7 @@ from string import Template
 
 from nmt.editing.saved import Saved
 from nmt.errors import needs_extra, require_choice
-from nmt.models.folder import ModelInfo
+from nmt.models.info import ModelInfo
 from nmt.runtime.files import new_folder, read_json, write_json
 from nmt.tokenizer.storage import BACKEND
 

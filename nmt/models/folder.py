@@ -10,14 +10,14 @@ from nmt.models.config import TransformerConfig
 from nmt.models.generation_config import (
     END,
     GENERATION,
+    SEARCH_KEYS,
     START,
     generation_config,
     with_generation_config,
     with_stated_start,
 )
-from nmt.models.generation_config import SEARCH_KEYS as SEARCH_KEYS
-from nmt.models.hub import CONFIG, require_bart_family
-from nmt.models.info import ModelInfo as ModelInfo
+from nmt.models.hub import CONFIG
+from nmt.models.info import ModelInfo
 from nmt.models.stock_config import read_config, read_dropout, stock_config, stock_dropout
 from nmt.models.training_text import TrainingText
 from nmt.models.weights import StateDict, save_weights
@@ -46,7 +46,6 @@ MODEL_FORMAT = Format((_add_decoding_entries,))  # of the record under "model" i
 
 
 def read_info(folder: Path) -> ModelInfo:
-    require_bart_family(folder)
     stock = read_json(folder / CONFIG)
     require_stock_layers(stock, folder)
     try:

@@ -8,6 +8,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from nmt.errors import ModelError, path_suggestion
+from nmt.models.stock_config import family_of
 from nmt.runtime.files import read_json
 
 CONFIG = "config.json"
@@ -41,11 +42,6 @@ def hub_name(name: str | Path) -> str | None:
     parts = _HUB_NAME.fullmatch(name) if isinstance(name, str) else None
     # Where the first part is a folder here, the rest is a slip in a local path, and is not sent to the hub.
     return parts["repository"] if parts and not Path(parts["owner"]).exists() else None
-
-
-def require_bart_family(folder: Path, name: object = None) -> None:
-    if (kind := read_json(folder / CONFIG).get("model_type")) not in ("bart", "mbart"):
-        raise ModelError(f"{name or folder} is a model of type {kind}. nmt runs BART and mBART models only.")
 
 
 def _refuse_other_weights(name: object, files: Collection[str]) -> None:
@@ -92,7 +88,7 @@ def _fetch(repository: str, revision: str | None) -> Path | None:
         folder = Path(hf_hub_download(repository, CONFIG, revision=revision)).parent
     except RemoteEntryNotFoundError:
         return None
-    require_bart_family(folder, repository)  # before any weights are fetched in vain
+    family_of(read_json(folder / CONFIG), repository)  # before any weights are fetched in vain
     cached = [pattern for pattern in _WEIGHT_SETS if any(folder.glob(pattern))]
     quiet = cached or not sys.stderr.isatty()  # a bar only where there is a wait to watch
     for pattern in cached or _WEIGHT_SETS:

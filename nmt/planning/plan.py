@@ -25,8 +25,8 @@ from nmt.errors import ConfigError, UserCodeError, name_of
 from nmt.models.config import PRESETS, TransformerConfig, requested_sizes
 from nmt.models.factory import sized_for
 from nmt.models.families import FAMILIES
-from nmt.models.folder import ModelInfo
 from nmt.models.hub import hub_name
+from nmt.models.info import ModelInfo
 from nmt.models.transformer import DropoutConfig
 from nmt.planning import resuming
 from nmt.planning.corpora import MAX_UNFIT_SHARE, Corpora, prepare_corpora

@@ -14,8 +14,9 @@ from nmt.data.spec import CorpusSpec
 from nmt.errors import ConfigError, DataError, path_suggestion
 from nmt.models.config import TransformerConfig
 from nmt.models.factory import load_weights, sized_for, with_vocab_size
-from nmt.models.folder import ModelInfo, read_info
+from nmt.models.folder import read_info
 from nmt.models.hub import find_model
+from nmt.models.info import ModelInfo
 from nmt.models.weights import StateDict, weight_files
 from nmt.planning import resuming
 from nmt.runtime.files import file_hash, key_of

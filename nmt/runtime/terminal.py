@@ -10,7 +10,7 @@ from typing import Any, TextIO, cast
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from nmt.runtime.launch import is_first_process as is_first_process
+from nmt.runtime.launch import is_first_process
 
 
 class _ClosableStderr:

@@ -101,7 +101,7 @@ class Validator:
         for dev in (dev for dev in self.sets if dev.has_outputs):
             sources, references = dev.sources[:_PROBE_LINES], dev.references[:_PROBE_LINES]
             longest = int(loaded.info.tokenizer.target_side.encode(references).lengths.max())
-            limit = min(2 * _RAMBLING * longest + 4, loaded.info.search.max_length)
+            limit = min(2 * _RAMBLING * longest + 4, loaded.info.search_for(dev.corpus.direction.task).max_length)
             outputs, _ = generate_for_validation(loaded, sources, dev.corpus.direction, beam=1, max_length=limit)
             if sum(map(len, outputs)) <= _RAMBLING * sum(map(len, references)):
                 return True

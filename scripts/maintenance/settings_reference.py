@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any, Literal, get_args, get_origin
 
 from nmt.config import schema as config
-from nmt.models.folder import SEARCH_KEYS
+from nmt.models.folder import STORED_SEARCH
 
 SECTIONS: dict[str, Any] = {
     "Top level": config.Config,
@@ -45,7 +45,7 @@ def page() -> str:
     ]
     for title, section in SECTIONS.items():
         lines += ["", f"## {title}", "", "| Setting | Default | Meaning |", "|---|---|---|", *rows(section)]
-    stored = ", ".join(f"`{name}`" for name in SEARCH_KEYS)
+    stored = ", ".join(f"`{name}`" for name in STORED_SEARCH)
     return "\n".join([*lines, "", "## generate", "", f"These [search options](decoding.md): {stored}."])
 
 

@@ -10,8 +10,7 @@ import nmt
 from nmt.config.search import SearchConfig
 from nmt.editing.saved import Saved
 from nmt.generation import probes
-from nmt.models import folder as model_folder
-from nmt.models.folder import ModelInfo
+from nmt.models.info import ModelInfo
 from nmt.ragged import Ragged
 from tests.family_models import load_ours, random_sides, save_stock_model, stock_logits
 
@@ -20,9 +19,8 @@ CLOSE = {"atol": 1e-4, "rtol": 1e-4}
 
 
 @pytest.fixture(params=["nllb", "marian-separate", "pegasus", "flan-t5"])
-def family_model(request, tokenizer, tmp_path, monkeypatch):
+def family_model(request, tokenizer, tmp_path):
     """transformers' model, and ours as saved in tmp_path / "model"."""
-    monkeypatch.setattr(model_folder, "require_bart_family", lambda folder: None)
     theirs = save_stock_model(tmp_path, request.param, len(tokenizer), pad_token_id=tokenizer.special_tokens["<pad>"])
     ours = load_ours(tmp_path)
     saved = Saved(ModelInfo(ours.config, tokenizer, [], 100, SearchConfig(max_length=100)), ours.state_dict())

@@ -8,7 +8,7 @@ from transformers.utils.logging import is_progress_bar_enabled
 import nmt
 from nmt.editing.saved import Saved
 from tests.foreign import FAMILIES, save_family
-from tests.helpers import lines_of, pair
+from tests.helpers import as_one_line, lines_of, pair
 
 LINES = [*lines_of(pair("test")["source"])[:8], "The cook </s> sees <2de> a dog."]
 
@@ -38,5 +38,5 @@ def test_the_readme_of_a_converted_model_writes_what_we_do_in_every_direction(tr
     model = nmt.load(greedy, device="cpu")
     languages = [code for code in model.info.tokenizer.languages if code[:2] in ("en", "de")]
     for direction in list(itertools.product(languages, repeat=2)) or [()]:
-        theirs = [text.replace("\n", " ").replace("\r", " ") for text in generate(LINES, *direction)]
+        theirs = [as_one_line(text) for text in generate(LINES, *direction)]
         assert theirs == model.generate(LINES, *direction)

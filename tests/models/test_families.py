@@ -15,6 +15,7 @@ from tests.helpers import (
     CORPORA,
     DATA,
     SEARCHES,
+    as_one_line,
     last_checkpoint,
     lines_of,
     own_pair,
@@ -52,7 +53,7 @@ def test_ids_logits_and_outputs_are_those_of_transformers(tmp_path, family):
         stock.generate(torch.tensor([encoder_input(line)]), num_beams=3, max_length=12, **options)[0]
         for line in SOURCES
     ]
-    expected = [text.replace("\n", " ").replace("\r", " ") for text in tokenizer.decode(ids.tolist() for ids in theirs)]
+    expected = [as_one_line(text) for text in tokenizer.decode(ids.tolist() for ids in theirs)]
     assert model.generate(SOURCES, "en", "de", beam=3, max_length=12) == expected
     assert len(set(expected)) > 1
 

@@ -7,7 +7,7 @@ from nmt.config.search import SearchConfig
 from nmt.editing import vocabulary
 from nmt.editing.saved import Saved
 from nmt.errors import ConfigError
-from nmt.models.folder import ModelInfo
+from nmt.models.info import ModelInfo
 from nmt.models.weights import OUTPUT_MATRIX, TABLE
 from nmt.tokenizer.foreign import load_foreign_tokenizer
 from tests.family_models import load_ours, save_stock_model

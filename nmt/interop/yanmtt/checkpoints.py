@@ -14,8 +14,9 @@ from nmt.editing.saved import Saved
 from nmt.errors import ConfigError, ModelError, require_choice
 from nmt.models.config import POSITION_OFFSET, TransformerConfig
 from nmt.models.factory import checked
-from nmt.models.folder import ModelInfo, read_info
+from nmt.models.folder import read_info
 from nmt.models.hub import CONFIG, find_model
+from nmt.models.info import ModelInfo
 from nmt.models.transformer import ACTIVATIONS
 from nmt.models.weights import BIAS, TABLE, StateDict, own_names, read_tensors, weight_files
 from nmt.models.yanmtt import converted_config, require_convertible, why_convert

@@ -7,7 +7,7 @@ from pathlib import Path
 from nmt.checkpoint.provenance import Provenance
 from nmt.checkpoint.publishing import CARD
 from nmt.generation.description import beyond_transformers
-from nmt.models.folder import ModelInfo
+from nmt.models.info import ModelInfo
 from nmt.tokenizer.languages import UNNAMED, Direction, primary_language
 from nmt.training.callbacks.base import Callback, Run
 

@@ -17,6 +17,21 @@ hypothesis_settings.load_profile("seeded")
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs CUDA")
+    needs_bf16 = item.get_closest_marker("gpu") and "bf16" in item.name
+    if needs_bf16 and not torch.cuda.is_bf16_supported(including_emulation=False):
+        pytest.skip("needs a GPU with bf16")
+
+
+@pytest.fixture
+def emulated():
+    """The emulated GPU's settings and counters, which are put back afterwards."""
+    if "tests.fakecuda.install" not in sys.modules:
+        pytest.skip("needs the emulated GPU")
+    gpu = sys.modules["tests.fakecuda.device"].gpu
+    before = {name: getattr(gpu, name) for name in ("major", "total_memory", "computes")}
+    gpu.reset_counters()
+    yield gpu
+    vars(gpu).update(before)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -43,8 +43,7 @@ class Engine:
     def wrap_ddp(self) -> None:
         """From here on, gradients are averaged over all processes."""
         if self._cluster.distributed:
-            devices = [self.device] if self.device.type == "cuda" else None
-            self._replica = DistributedDataParallel(self.model, devices, gradient_as_bucket_view=True)
+            self._replica = DistributedDataParallel(self.model, gradient_as_bucket_view=True)
             # DDP regroups gradients after its first exchange, which reorders sums. A resumed run must not notice.
             self.dry_run(_PLACEHOLDER)
 

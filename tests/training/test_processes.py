@@ -140,11 +140,18 @@ def test_an_fp16_overflow_on_one_process_is_skipped_by_all(tmp_path, device, pro
 @pytest.mark.gpu
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
 def test_a_gpu_learns_as_the_cpu_does(tmp_path, precision):
-    options = "train.steps=40", "model.dropout=0"
-    on_cpu = nmt.finetune(settings(tmp_path / "cpu", *options, dev=[pair("dev")]))
-    config = settings(tmp_path / "gpu", *options, "device=cuda", f"train.precision={precision}", dev=[pair("dev")])
-    run("finetune", config_file(config), processes=torch.cuda.device_count())
-    assert rows(config.output, "dev_loss")[-1]["dev_loss"] == pytest.approx(on_cpu.scores["dev_loss"], abs=0.1)
+    """bf16 takes two GPUs, where there are two."""
+    options = "train.steps=20", "train.validate_every=10", "model.dropout=0", "generate.max_length=8"
+    dev = [sample_pair(tmp_path, 16, "dev")]
+    on_cpu = nmt.finetune(settings(tmp_path / "cpu", *options, dev=dev))
+    config = settings(tmp_path / "gpu", *options, "device=cuda", f"train.precision={precision}", dev=dev)
+    if precision == "bf16":
+        run("finetune", config_file(config), processes=min(torch.cuda.device_count(), 2))
+    else:
+        nmt.finetune(config)
+    on_gpu, expected = ([row["dev_loss"] for row in rows(folder, "dev_loss")] for folder in (config.output, on_cpu))
+    assert on_gpu[-1] == pytest.approx(expected[-1], abs=0.1)
+    assert on_gpu[-1] < on_gpu[0] - 0.1
 
 
 def two_nodes(*arguments):

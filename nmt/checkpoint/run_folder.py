@@ -88,7 +88,8 @@ def sharing_failures(run: Path, rank: int) -> Iterator[None]:
         raise
     except Exception as error:
         if isinstance(error, RuntimeError) and ("gloo" in str(error) or "NCCL" in str(error)):
-            silent = f"Another process was killed or lost ({str(error).splitlines()[0]})."
+            report = " ".join(str(error).partition("\nException raised from")[0].split())  # NCCL's cause comes last
+            silent = f"Another process was killed or lost, or the connection failed ({report})."
             cause = (run / FAILURE).read_text("utf-8").strip() if (run / FAILURE).exists() else silent
             raise RunError(f"{cause} The same command resumes from the last checkpoint.") from None
         with suppress(OSError), (run / FAILURE).open("x", encoding="utf-8") as file:

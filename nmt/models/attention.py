@@ -1,7 +1,8 @@
 """Multi-head attention: its projections, the plan of who sees whom in a batch, and the function that computes it."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -146,9 +147,21 @@ def attend(
         return dropout(weights, dropout_p, random_bits(weights, dropout_p)) @ values
     if mask is not None:
         mask = mask.to(queries.dtype)
-    return functional.scaled_dot_product_attention(
-        queries, keys, values, mask, dropout_p, is_causal=mask is None, scale=scale
-    )
+    with _without_cudnn():
+        return functional.scaled_dot_product_attention(
+            queries, keys, values, mask, dropout_p, is_causal=mask is None, scale=scale
+        )
+
+
+@contextmanager
+def _without_cudnn() -> Iterator[None]:
+    """On recent GPUs SDPA prefers cuDNN, which takes up to a second to plan for each new shape. Ours keep changing."""
+    was_enabled = torch.backends.cuda.cudnn_sdp_enabled()
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
+        yield
+    finally:
+        torch.backends.cuda.enable_cudnn_sdp(was_enabled)
 
 
 def attention_weights(queries: Tensor, keys: Tensor, mask: Tensor, scale: float) -> Tensor:

@@ -3,23 +3,27 @@
 import functools
 import itertools
 import os
+import socket
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any, TypeVar
 
+import psutil
 import torch
 import torch.distributed as dist
 from torch.distributed.distributed_c10d import PrefixStore, Store
 from torch.distributed.rendezvous import rendezvous
 
 from nmt.config.schema import Device
-from nmt.errors import NmtError, RunError
+from nmt.errors import Interrupted, NmtError, RunError
 from nmt.runtime.devices import choose_device
 from nmt.runtime.launch import is_launched, local_rank, local_world_size
 
 Value = TypeVar("Value")
 
+_GLOO_INTERFACE = "GLOO_SOCKET_IFNAME"
 _group_numbers = itertools.count()
 
 
@@ -36,8 +40,10 @@ class Cluster:
         self.distributed = join and is_launched()
         self._control_group: Any = None
         self._owns_default_group = False
+        self._shared_failure: NmtError | None = None  # the last that all processes raised together
         if self.distributed:
-            self._join()
+            with _gloo_between_nodes():
+                self._join()
 
     def _join(self) -> None:
         if self.device.type == "cuda":
@@ -60,8 +66,12 @@ class Cluster:
     def close(self) -> None:
         """A group's threads end only with its last reference, and abort the process if they outlive the interpreter."""
         group, self._control_group = self._control_group, None
+        error = sys.exception()
+        in_lockstep = error is None or error is self._shared_failure or isinstance(error, Interrupted)
+        # NCCL would wait for processes that are stuck in a collective, and this one would never report its error.
+        ends_default_group = self._owns_default_group and (in_lockstep or self.device.type == "cpu")
         if group is not None and dist.is_initialized():
-            dist.destroy_process_group(None if self._owns_default_group else group)
+            dist.destroy_process_group(None if ends_default_group else group)
 
     @property
     def is_main(self) -> bool:
@@ -107,7 +117,42 @@ class Cluster:
             failure = error
         if self.sum(failure is not None)[0]:
             first = next(filter(None, self.gather(failure)))
-            raise failure or first
+            self._shared_failure = failure or first
+            raise self._shared_failure
+
+
+@contextmanager
+def _gloo_between_nodes() -> Iterator[None]:
+    """gloo listens at the host name's address, which Debian and Ubuntu make a loopback one that no other node reaches.
+
+    There it is given the interface that NCCL would take.
+    """
+    on_one_machine = os.getenv("MASTER_ADDR") in ("localhost", "127.0.0.1") or (
+        int(os.environ["WORLD_SIZE"]) == local_world_size()
+    )
+    interface = None if on_one_machine or _GLOO_INTERFACE in os.environ else _interface_in_place_of_loopback()
+    if interface:
+        os.environ[_GLOO_INTERFACE] = interface
+    try:
+        yield
+    finally:
+        if interface:
+            del os.environ[_GLOO_INTERFACE]
+
+
+def _interface_in_place_of_loopback() -> str | None:
+    with suppress(OSError):  # with a name that does not resolve, gloo takes loopback too
+        if not socket.gethostbyname(socket.gethostname()).startswith("127."):
+            return None
+    states = psutil.net_if_stats()
+    usable = [
+        name
+        for name, addresses in psutil.net_if_addrs().items()
+        if name in states and states[name].isup and not name.startswith(("lo", "docker", "virbr"))
+        if any(address.family == socket.AF_INET for address in addresses)
+    ]
+    preferred = tuple((os.getenv("NCCL_SOCKET_IFNAME") or "ib").lstrip("=").split(","))
+    return min(usable, key=lambda name: not name.startswith(preferred), default=None)
 
 
 @functools.cache

@@ -60,8 +60,9 @@ def _fits(engine: Engine, examples: Examples) -> bool:
     except torch.OutOfMemoryError:
         engine.model.zero_grad()
         return False
-    except torch._dynamo.exc.BackendCompilerFailed as error:
-        log.warning(f"Going on uncompiled: {str(error).strip().splitlines()[0]}")
+    except torch._dynamo.exc.ShortenTraceback as error:  # the compiler failed, or Triton is missing or lacks this GPU
+        cause = getattr(error, "inner_exception", error)
+        log.warning(f"Going on uncompiled: {type(cause).__name__}: {str(cause).strip().splitlines()[0]}")
         engine.compiled = False
         engine.model.zero_grad()
         return _fits(engine, examples)

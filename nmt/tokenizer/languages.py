@@ -26,11 +26,11 @@ _MACROLANGUAGES = NORMALIZED_MACROLANGUAGES | {"nb": "no", "pbt": "ps", "quy": "
 _UNDOUBTED_SCRIPTS = DEFAULT_SCRIPTS | {"zh": "Hans"}
 _HOME_REGIONS = {"pt": "PT", "ar": "001"}  # pt_BR and ar_EG are named to set them apart from pt and ar
 
-_COMPRESSION = {"gz", "bz2", "xz", "zst"}
+_COMPRESSION = {"gz", "bz2", "xz", "zst", "zip", "tgz"}
 # Most of these are also the code of some language, but far more often they say what a file is for or how it is stored.
 _ROLES = {
     *("src", "tgt", "trg", "ref", "hyp", "sys", "in", "inp", "out", "doc", "sum", "art", "abs", "ans"),
-    *("dev", "val", "trn", "tst", "all", "old", "big", "bak", "tmp", "log", "csv", "tsv", "tmx", "xml", "zip"),
+    *("dev", "val", "trn", "tst", "all", "old", "big", "bak", "tmp", "log", "csv", "tsv", "tmx", "xml"),
 }
 _FORMATS = {"txt", "text", "md", "dat", "sgm", "raw", "clean", "norm", "tok", "detok", "lc", "tc", "bpe", "sp", "spm"}
 _CODE_IN_A_NAME = re.compile(r"[A-Za-z]{2,3}([_-]([A-Za-z]{2,4}|\d{3})){0,2}")
@@ -174,7 +174,13 @@ def best_match(code: str, known: Iterable[str], *, any_region: bool = False) -> 
 
 def _extensions(path: str | Path) -> list[str]:
     extensions = Path(path).name.split(".")[1:]
-    return extensions[:-1] if extensions and extensions[-1].lower() in _COMPRESSION else extensions
+    if not extensions or extensions[-1].lower() not in _COMPRESSION:
+        return extensions
+    extensions.pop()
+    # `tar` is also Tarahumara: a.tar.gz and a.es-tar.tar.gz are its text, but a.en.tar.gz is an archive of English.
+    if extensions[1:] and extensions[-1] == "tar" and is_standard(extensions[-2]) and "tar" not in extensions[-2]:
+        extensions.pop()
+    return extensions
 
 
 def extension_of(path: str | Path) -> str:

@@ -64,6 +64,10 @@ def test_the_primary_language_and_the_script():
     ("name", "language"),
     [
         ("a.EN.gz", "en"),
+        ("a.en.zip", "en"),
+        ("a.en.tar.gz", "en"),
+        ("a.es-tar.tar.gz", "tar"),
+        ("a.zip", None),
         ("a.pt_BR", "pt_BR"),
         ("a.pt-br", "pt-br"),
         ("a.eng.txt", "eng"),

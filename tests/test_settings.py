@@ -8,6 +8,7 @@ from hypothesis import example, given, strategies
 from hypothesis import settings as hypothesis_settings
 
 from nmt.config.loading import load_config, to_record, to_yaml
+from nmt.config.search import SearchConfig
 from nmt.errors import ConfigError
 from tests.helpers import ROOT, settings
 
@@ -169,3 +170,8 @@ def test_a_column_that_is_given_twice_is_one_text():
     )
     assert config.data.train[0].source is config.data.train[0].target
     assert config.data.train[0].target.lines == ("a", "b")
+
+
+def test_a_search_option_given_as_a_whole_number_still_takes_a_fraction_later():
+    search = SearchConfig().with_options({"length_penalty": 1})
+    assert search.with_options({"length_penalty": 0.8}).length_penalty == 0.8

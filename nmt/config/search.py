@@ -61,7 +61,7 @@ class SearchConfig:
         for name, value in options.items():
             if name not in vars(self):
                 raise ConfigError(f"There is no search option {name}.{suggestion(name, vars(self))}")
-            whole = type(getattr(self, name)) is int
+            whole = type(getattr(SearchConfig, name)) is int  # by the default: a length_penalty of 1 is still a float
             if name != "early_stopping" and not isinstance(value, (Integral if whole else Real) | NoneType):
                 raise ConfigError(f"{name} must be a {'whole ' * whole}number, got {value!r}.")
         given = {name: value for name, value in options.items() if value is not None}

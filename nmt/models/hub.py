@@ -19,8 +19,8 @@ _SMALL_FILES = [
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
     *("*.model", "*.spm", "*vocab.json", "vocab.txt", "merges.txt", "dict.txt", "bpe.codes", "specially_added_tokens"),
 ]
-# Only the first of these sets that a repository has is fetched. Each is one file, or shards.
-_WEIGHT_SETS = ["model.safetensors", "model-*-of-*.safetensors", "pytorch_model.bin", "pytorch_model-*-of-*.bin"]
+# Only the first of these sets that a model has is fetched and read. Each is one file, or shards.
+WEIGHT_SETS = ["model.safetensors", "model-*-of-*.safetensors", "pytorch_model.bin", "pytorch_model-*-of-*.bin"]
 _OTHER_FORMATS = {"tf_model*.h5": "TensorFlow", "flax_model*.msgpack": "Flax", "*.onnx": "ONNX", "*.gguf": "GGUF"}
 
 
@@ -46,7 +46,7 @@ def hub_name(name: str | Path) -> str | None:
 
 def _refuse_other_weights(name: object, files: Collection[str]) -> None:
     """Says what a folder or a repository has in place of a whole model's PyTorch weights, if it has something."""
-    if any(fnmatch.filter(files, pattern) for pattern in _WEIGHT_SETS):
+    if any(fnmatch.filter(files, pattern) for pattern in WEIGHT_SETS):
         return
     if "adapter_config.json" in files:
         raise ModelError(
@@ -89,9 +89,9 @@ def _fetch(repository: str, revision: str | None) -> Path | None:
     except RemoteEntryNotFoundError:
         return None
     family_of(read_json(folder / CONFIG), repository)  # before any weights are fetched in vain
-    cached = [pattern for pattern in _WEIGHT_SETS if any(folder.glob(pattern))]
+    cached = [pattern for pattern in WEIGHT_SETS if any(folder.glob(pattern))]
     quiet = cached or not sys.stderr.isatty()  # a bar only where there is a wait to watch
-    for pattern in cached or _WEIGHT_SETS:
+    for pattern in cached or WEIGHT_SETS:
         with disable_progress_bars() if quiet else nullcontext():
             # The folder's name is the commit, so all files come from one. A pattern's * would match subfolders too.
             snapshot_download(

@@ -16,10 +16,10 @@ from nmt.errors import ModelError
 from nmt.models.config import TransformerConfig
 from nmt.models.families import FAMILIES
 from nmt.models.families.bart import BART
+from nmt.models.hub import WEIGHT_SETS
 from nmt.runtime.files import read_json
 
 WEIGHTS = "model.safetensors"
-PATTERNS = ("model*.safetensors", "pytorch_model*.bin")  # whole or in shards; the first that matches is used
 # Our names. TABLE is the target's embeddings, and also the source's and the output matrix unless those are apart.
 TABLE, BIAS = "shared.weight", "final_logits_bias"
 SOURCE_TABLE, OUTPUT_MATRIX = "encoder.embed_tokens.weight", "lm_head.weight"
@@ -30,7 +30,7 @@ StateDict = dict[str, Tensor]
 
 
 def weight_files(folder: Path) -> list[Path]:
-    for pattern in PATTERNS:
+    for pattern in WEIGHT_SETS:
         if files := sorted(folder.glob(pattern)):
             return files
     raise ModelError(f"{folder / WEIGHTS} does not exist. Restore it from a copy.")

@@ -83,7 +83,8 @@ def _fills_masks(model: str, codes: dict[str, str]) -> bool:
     if len(codes) < 2 or codes["--from"] != codes["--to"]:
         return False
     info = read_info(find_model(model))
-    return info.tokenizer.mask < info.config.vocab_size and all(d.task == "denoise" for d in info.directions)
+    mask = info.tokenizer.mask_id
+    return mask is not None and mask < info.config.vocab_size and all(d.task == "denoise" for d in info.directions)
 
 
 def tokenizer_commands(arguments: Sequence[str]) -> list[Command]:

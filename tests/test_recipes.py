@@ -37,6 +37,10 @@ def recipe(tmp_path_factory):
                 (folder / name / f"{split}.{code}.gz").write_bytes(gzip.compress(text.encode()))
     records = "".join(json.dumps({"references": [line]}) + "\n" for line in targets[:12])
     (folder / "scitldr" / "test.jsonl.gz").write_bytes(gzip.compress(records.encode()))
+    (folder / "samsum").mkdir()
+    dialogues = [{"dialogue": f"A: {line}\nB: Yes.", "summary": line} for line in sources[:12]]
+    for split in ("train", "test"):
+        (folder / "samsum" / f"{split}.json.gz").write_bytes(gzip.compress(json.dumps(dialogues).encode()))
     save_family(folder / "bart", "bart")
     tiny = " ".join(f"model.{name}={size}" for name, size in TINY.items())
     (folder / "nmt").write_text(BRIEFLY.format(bart=folder / "bart", tiny=tiny, python=sys.executable))
@@ -60,12 +64,12 @@ def recipe(tmp_path_factory):
         ("multi30k_pretrained multi30k_5k", 5),
         ("multi30k_multilingual", 3),
         ("ten_minutes", 2),
-        ("disflqa scitldr", 3),
+        ("disflqa scitldr samsum", 4),
     ],
 )
 def test_each_recipe_runs_to_its_scores(recipe, names, scores):
     output = "".join(map(recipe, names.split()))
-    assert len(re.findall(r"^bleu +\d|stemming: rouge1 \d", output, re.MULTILINE)) == scores
+    assert len(re.findall(r"^bleu +\d|^rouge1 +\d|stemming: rouge1 \d", output, re.MULTILINE)) == scores
 
 
 def test_all_of_a_summarys_scores_come_from_the_reference_with_the_best_rouge_1(tmp_path):

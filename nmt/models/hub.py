@@ -9,6 +9,7 @@ from pathlib import Path
 
 from nmt.errors import ModelError, path_suggestion
 from nmt.models.stock_config import family_of
+from nmt.models.weights import WEIGHT_SETS
 from nmt.runtime.files import read_json
 
 CONFIG = "config.json"
@@ -19,8 +20,6 @@ _SMALL_FILES = [
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
     *("*.model", "*.spm", "*vocab.json", "vocab.txt", "merges.txt", "dict.txt", "bpe.codes", "specially_added_tokens"),
 ]
-# Only the first of these sets that a model has is fetched and read. Each is one file, or shards.
-WEIGHT_SETS = ["model.safetensors", "model-*-of-*.safetensors", "pytorch_model.bin", "pytorch_model-*-of-*.bin"]
 _OTHER_FORMATS = {"tf_model*.h5": "TensorFlow", "flax_model*.msgpack": "Flax", "*.onnx": "ONNX", "*.gguf": "GGUF"}
 
 

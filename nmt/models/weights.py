@@ -16,10 +16,11 @@ from nmt.errors import ModelError
 from nmt.models.config import TransformerConfig
 from nmt.models.families import FAMILIES
 from nmt.models.families.bart import BART
-from nmt.models.hub import WEIGHT_SETS
 from nmt.runtime.files import read_json
 
 WEIGHTS = "model.safetensors"
+# Only the first of these sets that a model has is fetched and read. Each is one file, or shards.
+WEIGHT_SETS = [WEIGHTS, "model-*-of-*.safetensors", "pytorch_model.bin", "pytorch_model-*-of-*.bin"]
 # Our names. TABLE is the target's embeddings, and also the source's and the output matrix unless those are apart.
 TABLE, BIAS = "shared.weight", "final_logits_bias"
 SOURCE_TABLE, OUTPUT_MATRIX = "encoder.embed_tokens.weight", "lm_head.weight"

@@ -41,7 +41,7 @@ def _completed(given: Tokenizer, start: Start, cache: Cache) -> Tokenizer:
         log.info(f"Adding the language tag{'s' * (len(tags) > 1)} {', '.join(tags)}, which the tokenizer lacked.")
     if characters := list(dict.fromkeys(c for spec in start.train for c in _unknown_characters(given, spec, cache))):
         shown = " ".join(characters[:20]) + (" ..." if len(characters) > 20 else "")
-        log.info(f"Adding {len(characters):,} characters that the tokenizer could not spell: {shown}")
+        log.info(f"Adding what the tokenizer could not spell, {len(characters):,} in all: {shown}")
     # T5's tokenizer would take the space out of "Bonjour !", which the model is about to learn to write.
     return replace(with_characters(tokenizer, characters), clean_up_spaces=False)
 

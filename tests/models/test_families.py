@@ -4,7 +4,7 @@ import json
 
 import pytest
 import torch
-from transformers import AutoTokenizer, T5Config
+from transformers import AutoTokenizer, LEDConfig
 
 import nmt
 from nmt.data.sources.text import read_lines
@@ -92,14 +92,14 @@ def test_text_never_becomes_a_control_token_and_unk_is_never_hidden(tmp_path, fa
     assert tokenizer.decode(encoded)[1] == ("鹰" if family == "bart" else "<unk>")
 
 
-def test_what_an_imported_tokenizer_loses_is_reported_before_training(tmp_path):
+def test_an_imported_tokenizer_learns_missing_characters_and_what_it_still_alters_is_reported(tmp_path):
     save_family(tmp_path, "mbart50")
     text = write_lines(tmp_path / "a.en", ["the dog", "the  dog", "the 鹰"])
     shown = nmt.inspect({"model": {"init": str(tmp_path)}, "data": {"train": [{"text": text}]}}).plain
     assert "en_XX -> en_XX (denoise)" in shown
-    assert "2 lines altered by the tokenizer (lines 2, 3)" in shown
-    assert "1 line with <unk> (line 3)" in shown
-    assert "% of tokens are <unk>" in shown
+    assert "1 line altered by the tokenizer (line 2)" in shown
+    assert "en_XX the 鹰</s>" in shown
+    assert "<unk>" not in shown
 
 
 def test_bart_joins_the_lines_of_a_document_with_a_space(tmp_path):
@@ -133,8 +133,8 @@ def test_another_architecture_or_a_missing_tokenizer_is_refused_by_name(tmp_path
     (tmp_path / "tokenizer.json").unlink()
     with pytest.raises(ModelError, match="tokenizer in"):
         nmt.load(tmp_path)
-    T5Config().save_pretrained(tmp_path)
-    with pytest.raises(ModelError, match="of type t5"):
+    LEDConfig().save_pretrained(tmp_path)
+    with pytest.raises(ModelError, match="of type led"):
         nmt.load(tmp_path)
 
 
@@ -145,8 +145,9 @@ def test_bart_base_has_the_ids_logits_and_outputs_of_transformers():
     ours = model.info.tokenizer
     assert list(ours.layout("xx", "xx").encoder_input(ours.encode(lines))) == tokenizer(lines).input_ids
     assert_same_logits(model, stock, lines, lines)
+    clean = [" ".join(line.split()) for line in lines]  # what nmt makes of odd spacing before it decodes
     for options in ({"max_length": 40} | options for options in SEARCHES):
-        assert model.generate(lines, **options) == stock_outputs(tokenizer, stock, lines, **options), options
+        assert model.generate(lines, **options) == stock_outputs(tokenizer, stock, clean, **options), options
     masked = ["The capital of France is <mask>.", "<mask> went home after <mask> day"]
     assert model.generate(masked, fill_masks=True, max_length=30) == stock_outputs(
         tokenizer, stock, masked, max_length=30

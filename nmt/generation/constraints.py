@@ -53,10 +53,17 @@ class Constraints:
     """Tokens are [inputs, beams, length], the start token included; scores are [inputs, beams, vocabulary]."""
 
     def __init__(
-        self, sources: Ragged, max_lengths: Ints, choice: TokenChoice, config: SearchConfig, device: torch.device
+        self,
+        sources: Ragged,
+        max_lengths: Ints,
+        choice: TokenChoice,
+        config: SearchConfig,
+        device: torch.device,
+        prefix_length: int = 0,
     ) -> None:
         self._config, self._choice = config, choice
-        min_lengths = np.maximum(np.ceil((config.min_length_ratio or 0) * sources.lengths), config.min_length)
+        text_lengths = sources.lengths - prefix_length
+        min_lengths = np.maximum(np.ceil((config.min_length_ratio or 0) * text_lengths), config.min_length)
         self._some_too_short_below, self._first_limit = min_lengths.max(), max_lengths.min()
         padded = np.full((len(sources), 1, sources.lengths.max()), -1)
         padded[np.arange(padded.shape[2]) < sources.lengths[:, None, None]] = sources.ids

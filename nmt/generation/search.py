@@ -28,9 +28,10 @@ class Requests:
     sources: Ragged  # the encoder's inputs
     max_lengths: Ints  # of each one's output
     keys: Keys  # seed each one's samples
+    prefix_length: int = 0  # the ids of each source that are not the user's text
 
     def take(self, rows: Ints) -> "Requests":
-        return Requests(self.sources.take(rows), self.max_lengths[rows], self.keys[rows])
+        return Requests(self.sources.take(rows), self.max_lengths[rows], self.keys[rows], self.prefix_length)
 
 
 @torch.inference_mode()
@@ -47,7 +48,9 @@ class _Search:
         self.branching = self.beams > 1 and not config.sample
         self.candidates = (1 + len(choice.ends)) * self.beams  # each beam may offer every token that ends
         self.cache = KVCache(model, sources, self.beams)
-        self.constraints = Constraints(sources, requests.max_lengths, choice, config, model.device)
+        self.constraints = Constraints(
+            sources, requests.max_lengths, choice, config, model.device, requests.prefix_length
+        )
         self.finished: list[list[Hypothesis]] = [[] for _ in range(len(sources))]
 
         # Each of these has a row for each input that is still in the batch.

@@ -49,8 +49,9 @@ def _examples(plan: Plan, count: int) -> Iterator[Text]:
         yield Text(printable(f"\nExamples from {corpus.name}"), "bold")
         made = builder(draw[index :: len(corpora)])
         for sides in zip(made.source, made.target, made.labels, strict=True):
-            for role, ids in zip(("\n  encoder", "  decoder", "  labels "), sides, strict=True):
-                yield Text(f"{role}  ") + _highlighted(ids, plan.info.tokenizer)
+            roles = {"\n  encoder": corpus.source, "  decoder": corpus.target, "  labels ": corpus.target}
+            for (role, store), ids in zip(roles.items(), sides, strict=True):
+                yield Text(f"{role}  ") + _highlighted(ids, store.tokenizer)
 
 
 def _highlighted(ids: list[int], tokenizer: Tokenizer) -> Text:
@@ -60,7 +61,7 @@ def _highlighted(ids: list[int], tokenizer: Tokenizer) -> Text:
         tokens = list(run)
         if is_special:
             for token in tokens:
-                text.append(tokenizer.pieces[token], "bold yellow" if token == tokenizer.mask else "bold cyan")
+                text.append(tokenizer.pieces[token], "bold yellow" if token == tokenizer.mask_id else "bold cyan")
             previous = tokens[-1:]
         else:  # decoded after a control token, so that its leading space survives
             lead, whole = tokenizer.decode([previous, previous + tokens], show_specials=True)

@@ -123,6 +123,8 @@ def token_ids(info: ModelInfo, layout: Layout, search: SearchConfig) -> dict[str
         found = [[i for i in map(id_of, pieces) if i is not None] for pieces in sequences]
         whole = [sequence for sequence, pieces in zip(found, sequences, strict=True) if len(sequence) == len(pieces)]
         ids[key] = whole or ids[key]  # trimming may have removed a piece
+    if info.config.family.frozen_pad_row and [info.config.pad_id] not in ids[BAD_WORDS]:  # it only starts the decoder
+        ids[BAD_WORDS] = [*ids[BAD_WORDS], [info.tokenizer.target_side.pad_id]]
     return ids | ({} if search.force_bos else {FIRST: []}) | ({} if search.force_eos else {LAST: []})
 
 

@@ -21,6 +21,11 @@ def prepare_tokenizer(start: Start, needs_sentinels: bool, cache: Cache) -> Toke
     if start.resumed and start.tokenizer:
         return start.tokenizer
     given = start.tokenizer
+    if given and given.target_proto and (noised := next((spec for spec in start.train if spec.noise), None)):
+        raise ConfigError(
+            f"A Marian model segments its two sides differently, so it cannot learn to denoise {noised}. "
+            "Back-translate the text into pairs, or start from an NLLB, mBART or mT5."
+        )
     tokenizer = (
         _completed(given, start, cache) if given else cached_tokenizer(start.train, start.config.tokenizer, cache)
     )

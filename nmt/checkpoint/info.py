@@ -13,6 +13,7 @@ from nmt.models.folder import read_info
 from nmt.models.hub import find_model, hub_name
 from nmt.models.weights import WEIGHTS
 from nmt.runtime.files import file_hash
+from nmt.tokenizer.prefix import quoted
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +24,7 @@ class Info:
     sizes: dict[str, int]
     languages: list[str]
     directions: list[str]
+    prefixes: dict[str, list[str]]  # by direction
     base_model: str | None
     step: int | None = None
     recipe: dict[str, Any] = field(default_factory=dict)
@@ -47,6 +49,7 @@ class Info:
         yield "Base model", [self.base_model] if self.base_model else []
         yield "Languages", [", ".join(self.languages)] if self.languages else []
         yield "Directions", self.directions
+        yield "Prefixes", [f"{direction}: {quoted(prefixes)}" for direction, prefixes in self.prefixes.items()]
         yield "Training", ["not on record for these weights" if self.step is None else f"{self.step:,} updates"]
         yield (
             "Data",
@@ -75,6 +78,7 @@ def info(model: str | Path) -> Info:
         sizes={name: getattr(stored.config, name) for name in sizes},
         languages=stored.tokenizer.languages,
         directions=[str(direction) for direction in stored.directions],
+        prefixes={str(direction): list(prefixes) for direction, prefixes in stored.prefixes_in_use.items()},
         base_model=stored.base_model or (None if stored.directions else hub_name(model)),
         checkpoints=checkpoints.steps() if folder.name == "model" else [],
         **trained,

@@ -21,6 +21,7 @@ def generate(
     output: options.OutputFile = None,
     source_language: options.From = None,
     target_language: options.To = None,
+    prefix: options.Prefix = None,
     beam: options.Beam = None,
     n_best: Annotated[int | None, Option(metavar="N", help="Outputs for each input, best first.")] = None,
     as_json: Annotated[bool, Option("--json", help="Write JSON Lines, with scores and truncation flags.")] = False,
@@ -81,6 +82,7 @@ def generate(
             lines,
             source_language,
             target_language,
+            prefix=prefix,
             batch_size=batch_size,
             split=not no_split,
             fill_masks=fill_masks,
@@ -108,6 +110,7 @@ def score(
     output: options.OutputFile = None,
     source_language: options.From = None,
     target_language: options.To = None,
+    prefix: options.Prefix = None,
     per_token: Annotated[bool, Option("--per-token", help="Divide by the length, to compare unlike pairs.")] = False,
     as_json: Annotated[bool, Option("--json", help="Write JSON Lines, with lengths and truncation flags.")] = False,
     precision: options.PrecisionOption = "fp32",
@@ -123,7 +126,7 @@ def score(
     with line_writer(output, [source, target]) as write:
         loaded = options.loaded(model, device, precision)
         languages = options.languages_for(loaded, (source, source_language), (target, target_language))
-        for pair in counted(loaded.score(pairs, *languages), output):
+        for pair in counted(loaded.score(pairs, *languages, prefix=prefix), output):
             write(
                 json.dumps(asdict(pair))
                 if as_json

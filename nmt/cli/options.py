@@ -20,6 +20,9 @@ NewFolder = Annotated[str, Option(metavar="DIR", help="A new folder.")]
 OutputFile = Annotated[str | None, Option(metavar="FILE", help="Default: standard output.")]
 From = Annotated[str | None, Option("--from", metavar="CODE", help="The source language.")]
 To = Annotated[str | None, Option("--to", metavar="CODE", help="The target language.")]
+Prefix = Annotated[
+    str | None, Option(metavar="TEXT", help="Leads each source, as a T5 task does. Default: the model's own.")
+]
 Beam = Annotated[int | None, Option(metavar="N", help="Beams; 1 is greedy search.")]
 MaxLength = Annotated[int | None, Option(metavar="N", help="Of an output, in subwords.")]
 LengthPenalty = Annotated[float | None, Option(metavar="X", help="Higher favours longer outputs.")]
@@ -40,8 +43,11 @@ def loaded(model: str, device: Device, precision: Precision) -> "Model":
 def languages_for(model: "Model", *sides: tuple[str, str | None]) -> list[str | None]:
     """For the source file, and the target file if given: the language that was stated, or else that of its name."""
     from nmt.tokenizer.directions import named_language
+    from nmt.tokenizer.languages import language_of
 
     tokenizer, trained = model.info.tokenizer, model.info.directions
+    if model.info.prefixes and not trained:  # it expects no language, but the names may choose among its prefixes
+        return [stated or language_of(file) for file, stated in sides]
     return [
         stated or named_language(tokenizer, trained, file, side)
         for side, (file, stated) in zip(("source", "target"), sides, strict=False)

@@ -9,7 +9,7 @@ from rich.console import Console
 from typer import Argument, Option
 
 import nmt
-from nmt.cli.options import From, NewFolder, To
+from nmt.cli.options import From, NewFolder, Prefix, To
 from nmt.cli.output import print_text
 from nmt.config.schema import TokenizerConfig
 from nmt.config.tasks import TaskName
@@ -78,6 +78,7 @@ def finetune(
     source_language: From = None,
     target_language: To = None,
     task: TaskOption = None,
+    prefix: Prefix = None,
     both_directions: Annotated[bool, Option("--both-directions", help="Also train target to source.")] = False,
     init: Init = None,
     output: Output = None,
@@ -88,7 +89,9 @@ def finetune(
     """
     train, dev = _pairs("--", source or [], target or []), _pairs("--dev-", dev_source or [], dev_target or [])
     shared = {"source_language": source_language, "target_language": target_language, "task": task}
-    request = _request(settings, init, output, train, dev, shared | {"both_directions": both_directions})
+    request = _request(
+        settings, init, output, train, dev, shared | {"prefix": prefix, "both_directions": both_directions}
+    )
     with _exiting_on_signal():
         nmt.finetune(request)
 
@@ -104,6 +107,7 @@ def inspect(
     source_language: From = None,
     target_language: To = None,
     task: TaskOption = None,
+    prefix: Prefix = None,
     init: Init = None,
 ) -> None:
     """Show a run's corpora, its memory needs and examples as the model will see them.
@@ -111,7 +115,9 @@ def inspect(
     Example: nmt inspect configs/translate.yaml
     """
     texts = [_given({"text": file, "language": language, "documents": documents}) for file in text or []]
-    described = _given({"source_language": source_language, "target_language": target_language, "task": task})
+    described = _given(
+        {"source_language": source_language, "target_language": target_language, "task": task, "prefix": prefix}
+    )
     train = [*texts, *(pair | described for pair in _pairs("--", source or [], target or []))]
     request = _request(settings, init, None, train, [], {})
     shown = nmt.inspect(request, examples=examples)
@@ -163,4 +169,5 @@ def _request(
 
 
 def _given(options: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value}
+    """An empty prefix is a choice too."""
+    return {name: value for name, value in options.items() if value or (name, value) == ("prefix", "")}

@@ -1,7 +1,7 @@
 """Works out each corpus's languages, its task and whether it is masked, and refuses to guess."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from nmt.config.schema import CorpusConfig, DataConfig
@@ -20,7 +20,7 @@ from nmt.tokenizer.languages import (
     same_language,
     variety_of,
 )
-from nmt.tokenizer.prefix import spaced
+from nmt.tokenizer.prefix import Prefixes, default_prefix, spaced
 from nmt.tokenizer.wrapper import Tokenizer
 
 Codes = tuple[str | None, str | None]  # of a source and a target; None where nothing names the language
@@ -31,11 +31,13 @@ def resolve_corpora(
     model_languages: Sequence[str],
     tokenizer: Tokenizer | None = None,
     resumed: Sequence[Direction] = (),
+    unstated_prefix: Callable[[int, CorpusSpec], str] = lambda index, spec: "",
 ) -> tuple[list[CorpusSpec], list[CorpusSpec]]:
     """The training and the dev corpora. A dev set takes what it leaves unsaid from the one direction that fits it.
 
     `resumed` has the direction of each training corpus of the run that goes on, two for one with `both_directions`.
     They hold unless the settings state otherwise, since an earlier release may have read the files' names differently.
+    `unstated_prefix` gives that of each training corpus that states none, by its place among them.
     """
     if not data.train:
         raise ConfigError(
@@ -60,6 +62,9 @@ def resolve_corpora(
             spec = _resolve(corpus, (source, target), model_languages, [] if corpus.task else stored)
             _require_plain_names(corpus, codes, spec, model_languages)
         train += _ways(corpus, spec)
+    for index, spec in enumerate(train):
+        if not (spec.states_prefix or spec.task.auxiliary):
+            train[index] = replace(spec, prefix=unstated_prefix(index, spec))
     prefixes = prefixes_of(train)
     _require_distinguishable(prefixes, tokenizer)
 
@@ -70,7 +75,8 @@ def resolve_corpora(
             code and _dev_language(code, known, spellings, tokenizer) for code in _given_codes(corpus, known)
         )
         for spec in _ways(corpus, _resolve(corpus, (source, target), model_languages, directions_of(train))):
-            dev.append(spec if corpus.prefix is not None else replace(spec, prefix=prefixes.get(spec.direction, "")))
+            choices = [spec.prefix] if spec.states_prefix else prefixes.get(spec.direction, [])
+            dev.append(replace(spec, prefix=default_prefix(choices, f"the dev set {spec.source}", "in its `prefix`")))
     for spec in dev:
         if unknown := [code for code in languages_of([spec]) if code not in known]:
             raise ConfigError(f"The dev set {spec.source} is in {unknown[0]}, which no training corpus is in.")
@@ -145,11 +151,11 @@ def _require_plain_names(corpus: CorpusConfig, codes: Codes, spec: CorpusSpec, m
             )
 
 
-def _require_distinguishable(prefixes: dict[Direction, str], tokenizer: Tokenizer | None) -> None:
+def _require_distinguishable(prefixes: Prefixes, tokenizer: Tokenizer | None) -> None:
     """The model sees only a source, its prefix and its tags, so two directions must differ in those."""
     main = [direction for direction in prefixes if not TASKS[direction.task].auxiliary]
     for one, other in itertools.permutations(main, 2):
-        if prefixes[one] != prefixes[other]:
+        if _plainest(prefixes[one]).isdisjoint(_plainest(prefixes[other])):
             continue
         if tokenizer and not tokenizer.template.tag and one.source == other.source:
             raise ConfigError(
@@ -162,6 +168,11 @@ def _require_distinguishable(prefixes: dict[Direction, str], tokenizer: Tokenize
                 f"{one.source} is both summarized and paraphrased, and the model could not tell which is wanted. "
                 f"Give one of them a target language of its own, such as {one.target}_summary."
             )
+
+
+def _plainest(prefixes: Sequence[str]) -> set[str]:
+    """Those by which a direction is asked for. Beside plain text, the others only mark what it was trained with."""
+    return {""} if "" in prefixes else set(prefixes)
 
 
 def _ways(corpus: CorpusConfig, spec: CorpusSpec) -> list[CorpusSpec]:
@@ -198,6 +209,7 @@ def _resolve(
         direction=Direction(source, target, task),
         noise=TASKS[task].noised if corpus.noise is None else corpus.noise,
         prefix=spaced(corpus.prefix),
+        states_prefix=corpus.prefix is not None,
         documents=corpus.documents,
         weight=corpus.weight,
     )

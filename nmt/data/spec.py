@@ -7,6 +7,7 @@ from nmt.config.schema import CorpusConfig
 from nmt.config.tasks import TASKS, Task
 from nmt.data.sources.text import Text, is_same_text
 from nmt.tokenizer.languages import Direction
+from nmt.tokenizer.prefix import Prefixes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,6 +17,7 @@ class CorpusSpec:
     direction: Direction
     noise: bool
     prefix: str = ""  # as it leads each source, with its space
+    states_prefix: bool = False  # even an empty one, which declines that of the model or of the training corpora
     documents: bool = False
     weight: float | None = None
 
@@ -52,7 +54,7 @@ class CorpusSpec:
             source_language=direction.source,
             target_language=direction.target,
             task=direction.task,
-            prefix=self.prefix or None,
+            prefix=self.prefix if self.prefix or self.states_prefix else None,
             noise=noise,
             weight=weight,
         )
@@ -67,9 +69,5 @@ def languages_of(corpora: Sequence[CorpusSpec]) -> list[str]:
     return list(dict.fromkeys(code for c in corpora for code in (c.direction.source, c.direction.target)))
 
 
-def prefixes_of(corpora: Sequence[CorpusSpec]) -> dict[Direction, str]:
-    """What decoding puts before a source: nothing if any corpus of the direction has no prefix, or else the first's."""
-    prefixes: dict[Direction, str] = {}
-    for corpus in sorted(corpora, key=lambda corpus: bool(corpus.prefix)):
-        prefixes.setdefault(corpus.direction, corpus.prefix)
-    return prefixes
+def prefixes_of(corpora: Sequence[CorpusSpec]) -> Prefixes:
+    return {d: list(dict.fromkeys(c.prefix for c in corpora if c.direction == d)) for d in directions_of(corpora)}

@@ -47,9 +47,15 @@ def _checkpoints(runs: Sequence[str | Path], last: int | None) -> list[Path]:
 
 def _true_of_both(one: ModelInfo, other: ModelInfo) -> ModelInfo:
     """The mean was trained in either's directions, and has a base model only if they agree. Settings are `one`'s."""
+    prefixes = {
+        direction: list(dict.fromkeys([*one.prefixes.get(direction, ()), *other.prefixes.get(direction, ())]))
+        for direction in [*one.prefixes, *other.prefixes]
+    }
     return replace(
         one,
         directions=[*one.directions, *(direction for direction in other.directions if direction not in one.directions)],
+        prefixes=prefixes,
+        measured_text={**other.measured_text, **one.measured_text},
         imported=one.imported or other.imported,
         base_model=one.base_model if one.base_model == other.base_model else None,
     )

@@ -2,6 +2,30 @@
 
 from nmt.models.info import ModelInfo
 from nmt.tokenizer.languages import Direction
+from nmt.tokenizer.template import MARIAN
+
+
+def first_prefix(info: ModelInfo) -> str:
+    """One that suits the first direction, for an example of use."""
+    choices = next(iter(info.prefixes_in_use.values()), [""])
+    if info.directions and info.directions[0] not in info.prefixes_in_use:
+        return ""
+    return "" if "" in choices else choices[0]
+
+
+def typed_lead(info: ModelInfo) -> str:
+    """What a user of plain transformers puts before the text. Marian's tokenizer alone does not add its tag itself."""
+    template = info.tokenizer.template
+    is_typed = template.stock_class == MARIAN.stock_class and template.tag
+    return (f"{template.tag.format(info.first_languages[1])} " if is_typed else "") + first_prefix(info)
+
+
+def prefix_list(info: ModelInfo) -> str:
+    """In Markdown; empty for a model without prefixes."""
+    return "\n".join(
+        f"- {direction}: {' or '.join(f'`{prefix.strip()}`' if prefix else 'none' for prefix in prefixes)}"
+        for direction, prefixes in info.prefixes_in_use.items()
+    )
 
 
 def beyond_transformers(info: ModelInfo) -> list[str]:

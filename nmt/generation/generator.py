@@ -34,10 +34,13 @@ class SequenceGenerator:
     limit_grows: bool = False
     batch_size: int | None = None
 
-    def __call__(self, sources: Ragged, keys: Keys) -> list[list[Hypothesis]]:
-        """Each source's `n_best`. Sources must fit the model's positions, and `keys` seed their samples."""
+    def __call__(self, sources: Ragged, keys: Keys, prefix_length: int = 0) -> list[list[Hypothesis]]:
+        """Each source's `n_best`. Sources must fit the model's positions, and `keys` seed their samples.
+
+        The first `prefix_length` ids of each do not count where an output's length follows from its input's.
+        """
         inputs = self.layout.encoder_input(sources)
-        requests = Requests(inputs, self._max_lengths(inputs.lengths), keys)
+        requests = Requests(inputs, self._max_lengths(inputs.lengths - prefix_length), keys, prefix_length)
         choice = TokenChoice.of(token_ids(self.info, self.layout, self.config))
         found = self._search(requests, self.config, choice)
         # The first ban spares the inside of words and numbers. Only what still loops gets the plain one.

@@ -11,6 +11,7 @@ from nmt.data.report import Incidents
 from nmt.errors import ConfigError, DataError, ModelError
 from nmt.generation import probes
 from nmt.generation.generator import SequenceGenerator
+from nmt.generation.prefixes import direction_for, prefix_for
 from nmt.generation.streaming import answers, distributed_map
 from nmt.generation.text import INPUT_CUT, Output, TextGenerator, fitted
 from nmt.in_memory import rows_of, text_of
@@ -19,8 +20,8 @@ from nmt.models.info import ModelInfo
 from nmt.models.transformer import Transformer
 from nmt.ragged import Ragged, positions_of, starts_of
 from nmt.runtime.distributed import Cluster
-from nmt.tokenizer.directions import choose_direction
 from nmt.tokenizer.languages import Direction
+from nmt.tokenizer.prefix import quoted
 from nmt.tokenizer.spelling import Spelling
 from nmt.tokenizer.template import Layout
 from nmt.tokenizer.wrapper import Flags, Tokenizer
@@ -37,6 +38,7 @@ class Score(probes.PairScore):
 
 class Model:
     """In every method, `source` and `target` are languages, needed only where the model has several directions.
+    `prefix` leads each source in place of the model's own, or chooses among those.
 
     Lines may be a list, an iterator, an array, a Series or a `datasets` column. A missing value is a blank line.
     """
@@ -44,8 +46,8 @@ class Model:
     def __init__(self, transformer: Transformer, info: ModelInfo, cluster: Cluster) -> None:
         self.transformer, self.info, self.cluster = transformer, info, cluster
 
-    def direction(self, source: str | None = None, target: str | None = None) -> Direction:
-        return choose_direction(self.info.tokenizer, self.info.directions, source, target)
+    def direction(self, source: str | None = None, target: str | None = None, prefix: str | None = None) -> Direction:
+        return direction_for(self.info, source, target, prefix)
 
     def generate(
         self, lines: Iterable[Any], source: str | None = None, target: str | None = None, **options: Any
@@ -61,6 +63,7 @@ class Model:
         source: str | None = None,
         target: str | None = None,
         *,
+        prefix: str | None = None,
         batch_size: int | None = None,
         split: bool = True,
         fill_masks: bool = False,
@@ -72,7 +75,8 @@ class Model:
         Without `split`, even a model that was trained on single sentences gets whole lines.
         With `fill_masks`, `<mask>` in a line stands for missing words.
         """
-        rows, direction, info = rows_of(lines, "input"), self.direction(source, target), self.info
+        rows, info = rows_of(lines, "input"), self.info
+        direction, prefix = self._task(source, target, prefix)
         if batch_size is not None and batch_size < 1:
             raise ConfigError(f"The batch size must be at least 1, got {batch_size}.")
         if fill_masks and info.tokenizer.mask >= info.config.vocab_size:
@@ -80,20 +84,22 @@ class Model:
         if info.directions and info.tokenizer.template.tag and direction not in info.directions:
             log.warning(f"The model was not trained for {direction.source} -> {direction.target}; expect poor output.")
         sequences = self._sequence_generator(direction, options, batch_size)
-        generator = TextGenerator(sequences, info.training_text(direction), direction.source, split, fill_masks)
+        generator = TextGenerator(sequences, info.training_text(direction), direction.source, prefix, split, fill_masks)
         return answers(rows, _line, generator, self.cluster)
 
-    def score(self, pairs: Iterable[Any], source: str | None = None, target: str | None = None) -> Iterator[Score]:
+    def score(
+        self, pairs: Iterable[Any], source: str | None = None, target: str | None = None, *, prefix: str | None = None
+    ) -> Iterator[Score]:
         """Yields the log-probability of each pair's second text, given its first. Texts are not split."""
         try:
             rows = rows_of(pairs, "pairs")
         except DataError:
             raise DataError(_GIVE_PAIRS) from None
-        direction = self.direction(source, target)
+        direction, lead = self._task(source, target, prefix)
         layout = self._layout(direction)
 
         def scores(window: Mapping[int, tuple[str, str]], incidents: Incidents) -> dict[int, Score]:
-            sources, targets, is_cut = self._fitted_pairs(window.values(), direction)
+            sources, targets, is_cut = self._fitted_pairs(window.values(), direction, lead)
             incidents.note(INPUT_CUT, np.array(list(window))[is_cut])
             found = zip(window, probes.pair_scores(self.transformer, sources, targets, layout), is_cut, strict=True)
             return {number: Score(pair.log_probability, pair.tokens, bool(cut)) for number, pair, cut in found}
@@ -101,7 +107,10 @@ class Model:
         return answers(rows, _pair, scores, self.cluster)
 
     def embed(self, lines: Iterable[Any], language: str | None = None) -> probes.Floats:
-        """[lines, d_model]: the mean of the encoder's output over each line's tokens. A long line is read in parts."""
+        """[lines, d_model]: the mean of the encoder's output over each line's tokens. A long line is read in parts.
+
+        No prefix is added: its states would draw all the means together.
+        """
         rows, template = rows_of(lines, "input"), self.info.tokenizer.template
         direction = self.direction(language, language) if template.tags_source else self.direction()
         layout, spelling = self._layout(direction), self.info.training_text(direction).source
@@ -120,12 +129,18 @@ class Model:
         return np.array(found, np.float32).reshape(-1, self.info.config.d_model)
 
     def cross_attention(
-        self, text: str, output: str | None = None, source: str | None = None, target: str | None = None
+        self,
+        text: str,
+        output: str | None = None,
+        source: str | None = None,
+        target: str | None = None,
+        *,
+        prefix: str | None = None,
     ) -> probes.CrossAttention:
         """Where the decoder looks while it writes `output`, which by default is what it makes of the whole text."""
-        output = self.generate([text], source, target, split=False)[0] if output is None else output
-        direction, tokenizer = self.direction(source, target), self.info.tokenizer
-        inputs, outputs, is_cut = self._fitted_pairs([_pair((text, output), 1)], direction)
+        (direction, prefix), tokenizer = self._task(source, target, prefix), self.info.tokenizer
+        output = self.generate([text], source, target, prefix=prefix, split=False)[0] if output is None else output
+        inputs, outputs, is_cut = self._fitted_pairs([_pair((text, output), 1)], direction, prefix)
         if is_cut.any():
             raise DataError(
                 f"The text is longer than the model's {self.info.config.positions:,} positions. Shorten it."
@@ -134,6 +149,12 @@ class Model:
         framed = (tokenizer, layout.encoder_input(inputs)), (tokenizer.target_side, layout.labels(outputs))
         names = (side.decode(tokens.ids[:, None].tolist(), show_specials=True) for side, tokens in framed)
         return probes.CrossAttention(probes.cross_attention(self.transformer, inputs, outputs, layout), *names)
+
+    def _task(self, source: str | None, target: str | None, prefix: str | None) -> tuple[Direction, str]:
+        chosen = prefix_for(self.info, source, target, prefix)
+        if chosen and prefix is None and not self.info.directions:
+            log.info(f"Putting the model's prefix {quoted([chosen])} before each input.")
+        return self.direction(source, target, prefix), chosen
 
     def _layout(self, direction: Direction) -> Layout:
         return self.info.tokenizer.layout(direction.source, direction.target)
@@ -150,10 +171,12 @@ class Model:
         grows = options.get("max_length") is None and self.info.output_limit_grows(direction.task)
         return SequenceGenerator(self.transformer, self.info, self._layout(direction), config, grows, batch_size)
 
-    def _fitted_pairs(self, pairs: Collection[tuple[str, str]], direction: Direction) -> tuple[Ragged, Ragged, Flags]:
+    def _fitted_pairs(
+        self, pairs: Collection[tuple[str, str]], direction: Direction, prefix: str
+    ) -> tuple[Ragged, Ragged, Flags]:
         """The sources, the targets, and which pairs were cut to the model's positions."""
         tokenizer, trained_on = self.info.tokenizer, self.info.training_text(direction)
-        sources = _encoded((source for source, _ in pairs), trained_on.source, tokenizer)
+        sources = _encoded((source for source, _ in pairs), trained_on.source, tokenizer, prefix)
         targets = _encoded((target for _, target in pairs), trained_on.target, tokenizer.target_side)
         sources, source_cut = fitted(sources, self.info.config.positions - tokenizer.template.source_specials)
         targets, target_cut = fitted(targets, self.info.config.positions - tokenizer.template.target_specials)
@@ -161,17 +184,17 @@ class Model:
 
 
 def generate_for_validation(
-    model: Model, lines: Sequence[str], direction: Direction, **options: Any
+    model: Model, lines: Sequence[str], direction: Direction, prefix: str, **options: Any
 ) -> tuple[list[str], Incidents]:
     """What `Model.generate` writes, with the lines that met a limit returned instead of logged."""
     sequences = model._sequence_generator(direction, options)
-    generator = TextGenerator(sequences, model.info.training_text(direction), direction.source)
+    generator = TextGenerator(sequences, model.info.training_text(direction), direction.source, prefix)
     outputs = distributed_map(dict(enumerate(lines, 1)), generator, model.cluster, incidents := Incidents())
     return [best[0].text for best in outputs], incidents
 
 
-def _encoded(lines: Iterable[str], spelling: Spelling, tokenizer: Tokenizer) -> Ragged:
-    return tokenizer.encode([spelling.with_line_breaks(spelling.cleaned(line)) for line in lines])
+def _encoded(lines: Iterable[str], spelling: Spelling, tokenizer: Tokenizer, prefix: str = "") -> Ragged:
+    return tokenizer.encode([prefix + spelling.with_line_breaks(spelling.cleaned(line)) for line in lines])
 
 
 def _line(row: object, number: int) -> str:

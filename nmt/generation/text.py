@@ -43,6 +43,7 @@ class TextGenerator:
     sequences: SequenceGenerator
     training_text: TrainingText
     language: str  # of the input
+    prefix: str = ""  # goes before each sentence
     split: bool = True
     fill_masks: bool = False
 
@@ -68,10 +69,14 @@ class TextGenerator:
         counts = np.array(list(map(len, segments.values())))
         numbers, places = np.repeat(list(segments), counts), positions_of(counts)  # of each segment's line, and in it
         texts = list(itertools.chain.from_iterable(segments.values()))
-        encoded = (info.tokenizer.encode_with_masks if self.fill_masks else info.tokenizer.encode)(texts)
+        encoded = (info.tokenizer.encode_with_masks if self.fill_masks else info.tokenizer.encode)(
+            [self.prefix + text for text in texts]
+        )
         sources, is_cut = fitted(encoded, info.config.positions - info.tokenizer.template.source_specials)
         line_keys = fold_in(fold_in(config.seed, 1), numbers)
-        found = self.sequences(sources, np.where(places == 0, line_keys, fold_in(line_keys, places + 2**32)))
+        keys = np.where(places == 0, line_keys, fold_in(line_keys, places + 2**32))
+        prefix_length = len(info.tokenizer.encode([self.prefix.rstrip()]).ids) if self.prefix else 0
+        found = self.sequences(sources, keys, prefix_length)
 
         incidents.note(INPUT_CUT, np.unique(numbers[is_cut]))
         incidents.note(OUTPUT_CUT, np.unique(numbers[[best[0].cut for best in found]]))

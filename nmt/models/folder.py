@@ -1,5 +1,6 @@
 """A saved model: a stock transformers folder, with nmt.json beside the weights if nmt wrote it."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,8 @@ from nmt.models.yanmtt import require_stock_layers, saved_by_yanmtt
 from nmt.runtime.files import read_json, write_json
 from nmt.runtime.formats import Format, Record
 from nmt.tokenizer.foreign import load_foreign_tokenizer
-from nmt.tokenizer.languages import Direction
+from nmt.tokenizer.languages import UNNAMED, Direction
+from nmt.tokenizer.prefix import Prefixes, spaced
 from nmt.tokenizer.storage import MANIFEST, MANIFEST_FORMAT, load_tokenizer, save_tokenizer
 from nmt.tokenizer.template import as_tuned_in_yanmtt
 
@@ -73,6 +75,7 @@ def _own_info(folder: Path, config: TransformerConfig) -> ModelInfo:
         measured_text={
             _read_direction(entry): TrainingText.from_record(entry["text"]) for entry in record["training_text"]
         },
+        prefixes={_read_direction(entry): entry["prefixes"] for entry in record.get("prefixes", [])},
     )
     info = with_generation_config(info, read_json(folder / GENERATION), folder / GENERATION)
     return replace(info, search=info.search.with_options(record["search"]))
@@ -95,8 +98,24 @@ def _foreign_info(folder: Path, stock: dict[str, Any], config: TransformerConfig
         generation = {key: value for key, value in generation.items() if not key.endswith("token_id")}
     else:
         tokenizer = with_stated_start(tokenizer, generation)
-    info = ModelInfo(config, tokenizer, [], config.positions, SearchConfig(), imported=True)
+    info = ModelInfo(
+        config, tokenizer, [], config.positions, SearchConfig(), imported=True, prefixes=_task_prefixes(stock)
+    )
     return with_generation_config(info, generation, origin)
+
+
+def _task_prefixes(stock: dict[str, Any]) -> Prefixes:
+    """T5's config.json names them for transformers' former pipelines."""
+    prefixes, tasks = {}, stock.get("task_specific_params")
+    for name, entries in tasks.items() if isinstance(tasks, dict) else ():
+        prefix = entries.get("prefix") if isinstance(entries, dict) else None
+        if not (isinstance(prefix, str) and spaced(prefix)):
+            continue
+        if name == "summarization":
+            prefixes[Direction(UNNAMED, UNNAMED, "summarize")] = [spaced(prefix)]
+        elif languages := re.fullmatch(r"translation_([a-z]{2,3})_to_([a-z]{2,3})", name):
+            prefixes[Direction(languages[1], languages[2], "translate")] = [spaced(prefix)]
+    return prefixes
 
 
 def save_model(folder: Path, weights: StateDict, info: ModelInfo) -> None:
@@ -119,6 +138,7 @@ def save_info(folder: Path, info: ModelInfo) -> None:
         "search": {name: getattr(info.search, name) for name in _OWN_SEARCH},
         "task_search": info.task_search,
         "training_text": [_direction_record(d) | {"text": text.to_record()} for d, text in info.measured_text.items()],
+        "prefixes": [_direction_record(d) | {"prefixes": list(prefixes)} for d, prefixes in info.prefixes.items()],
     }
     # With `truncation=True`, transformers then cuts only what the model could not read anyway.
     limit = info.config.positions

@@ -12,6 +12,7 @@ from nmt.models.training_text import TrainingText, has_letters
 from nmt.models.transformer import DropoutConfig
 from nmt.tokenizer.directions import known_directions
 from nmt.tokenizer.languages import UNNAMED, Direction
+from nmt.tokenizer.prefix import Prefixes
 from nmt.tokenizer.spelling import USUAL_SPELLING, Spelling, vocabulary_spelling
 from nmt.tokenizer.wrapper import Tokenizer
 
@@ -33,6 +34,7 @@ class ModelInfo:
     token_rules: TokenRules = field(default_factory=dict)
     unsupported: Mapping[str, Any] = field(default_factory=dict)  # entries of its generation config that nmt refuses
     measured_text: Mapping[Direction, TrainingText] = field(default_factory=dict)
+    prefixes: Prefixes = field(default_factory=dict)  # also of earlier training, for a run that takes it up again
 
     @property
     def first_languages(self) -> tuple[str, str]:
@@ -40,6 +42,11 @@ class ModelInfo:
             return known[0].source, known[0].target
         language = self.tokenizer.find_language("en") or [*self.tokenizer.languages, UNNAMED][0]
         return language, language
+
+    @property
+    def prefixes_in_use(self) -> Prefixes:
+        """Of the directions that it can be asked for and that have any."""
+        return {d: self.prefixes[d] for d in self.directions or self.prefixes if any(self.prefixes.get(d, ()))}
 
     def search_for(self, task: TaskName) -> SearchConfig:
         return replace(self.search, **self.task_search.get(task, {}))

@@ -8,6 +8,7 @@ from nmt.data.corpus import Corpus
 from nmt.planning.memory import MemoryEstimate, gigabytes
 from nmt.planning.plan import Plan
 from nmt.runtime.devices import describe
+from nmt.tokenizer.prefix import quoted
 
 PROCESS_BYTES = 500_000_000  # Python and torch, or the CUDA context
 
@@ -46,8 +47,9 @@ def describe_corpora(plan: Plan) -> Iterator[tuple[Corpus, list[str]]]:
 
 def _described(corpus: Corpus, heading: str, more: str = "") -> list[str]:
     masked = ", source masked" if corpus.spec.noise else ""
+    prefix = f" after {quoted([corpus.spec.prefix])}" if corpus.spec.prefix else ""
     details = (f"         {line}" for line in (*_losses(corpus), *corpus.report))
-    return [f"{heading}: {corpus.direction}{masked}, {len(corpus):,} examples{more}", *details]
+    return [f"{heading}: {corpus.direction}{prefix}{masked}, {len(corpus):,} examples{more}", *details]
 
 
 def _losses(corpus: Corpus) -> Iterator[str]:

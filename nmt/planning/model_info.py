@@ -9,7 +9,7 @@ import numpy as np
 from nmt.config.search import SearchConfig
 from nmt.config.tasks import TASKS, TaskName
 from nmt.data.corpus import SOURCE_LENGTH, SOURCE_START, TARGET_LENGTH, TARGET_START, Corpus
-from nmt.data.spec import directions_of
+from nmt.data.spec import directions_of, prefixes_of
 from nmt.errors import ConfigError, suggestion
 from nmt.generation.sentences import split_sentences
 from nmt.models.config import TransformerConfig
@@ -21,6 +21,7 @@ from nmt.models.transformer import DropoutConfig
 from nmt.ragged import Ragged
 from nmt.runtime.randomness import fold_in, permute
 from nmt.tokenizer.languages import Direction
+from nmt.tokenizer.prefix import without_prefix
 from nmt.tokenizer.spelling import Spelling, measured_spelling
 from nmt.tokenizer.wrapper import Tokenizer
 
@@ -32,7 +33,7 @@ _LETTERLESS_SHARE = 0.02  # a model that rewrites this share of its lines though
 
 @dataclass(frozen=True)
 class _Sample:
-    sources: Ragged
+    sources: list[str]  # without their prefixes
     targets: Ragged
 
 
@@ -57,6 +58,7 @@ def describe_model(
     size = min(max(_TOTAL_SAMPLE // len(directions), _MIN_SAMPLE), _MAX_SAMPLE)
     samples = {d: _sample([corpus for corpus in corpora if corpus.direction == d], size) for d in directions}
     measured = {d: _training_text(d, sample, tokenizer, start) for d, sample in samples.items()}
+    prefixes = {**(start.prefixes if start else {}), **prefixes_of([corpus.spec for corpus in corpora])}
     return ModelInfo(
         config,
         tokenizer,
@@ -69,6 +71,7 @@ def describe_model(
         task_search={task: changed for task, changed in changes.items() if changed},
         token_rules=_surviving_rules(start.token_rules, samples, tokenizer) if start and start.token_rules else {},
         measured_text={**(start.measured_text if start else {}), **measured},
+        prefixes=prefixes if any(map(any, prefixes.values())) else {},
     )
 
 
@@ -98,15 +101,16 @@ def _sample(corpora: Sequence[Corpus], size: int) -> _Sample:
         count = min(size * len(corpus) // total + 1, len(corpus))
         spans = corpus.spans[np.sort(permute(np.arange(count), len(corpus), fold_in(0, np.zeros(count, np.int64))))]
         lengths = np.minimum(spans, _SAMPLED_TOKENS)
-        sources.append(Ragged.from_spans(corpus.source.ids, spans[:, SOURCE_START], lengths[:, SOURCE_LENGTH]))
+        ids = Ragged.from_spans(corpus.source.ids, spans[:, SOURCE_START], lengths[:, SOURCE_LENGTH])
+        sources += without_prefix(corpus.source.tokenizer.decode(ids), corpus.spec.prefix, corpus.source.tokenizer)
         targets.append(Ragged.from_spans(corpus.target.ids, spans[:, TARGET_START], lengths[:, TARGET_LENGTH]))
-    return _Sample(Ragged.concatenate(sources), Ragged.concatenate(targets))
+    return _Sample(sources, Ragged.concatenate(targets))
 
 
 def _training_text(
     direction: Direction, sample: _Sample, tokenizer: Tokenizer, start: ModelInfo | None
 ) -> TrainingText:
-    sources, targets = tokenizer.decode(sample.sources), tokenizer.target_side.decode(sample.targets)
+    sources, targets = sample.sources, tokenizer.target_side.decode(sample.targets)
     earlier = start.training_text(direction) if start else None
     spelling = measured_spelling(sources, earlier.source if earlier else Spelling())
     single_sentences = copies_letterless = False

@@ -1,5 +1,6 @@
 """Where a run starts from. Each kind of start has one function, which ends with the settings that it leads to."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,8 +21,11 @@ from nmt.models.info import ModelInfo
 from nmt.models.weights import StateDict, weight_files
 from nmt.planning import resuming
 from nmt.runtime.files import file_hash, key_of
+from nmt.tokenizer.prefix import default_prefix, prefixes_for, quoted, spaced
 from nmt.tokenizer.storage import load_tokenizer
 from nmt.tokenizer.wrapper import Tokenizer
+
+log = logging.getLogger(__name__)
 
 _OPTIMIZER_SETTINGS = "train.optimizer", "train.lr", "train.schedule", "train.warmup_steps", "train.weight_decay"
 _CHOSEN_FOR_THE_CORPORA = "train.batch_tokens", "train.batch_examples", "train.r_drop", "model.dropout"
@@ -66,7 +70,14 @@ def _fresh_start(config: Config, init_path: Path | None, cache: Cache) -> Start:
     model = InitialModel(init_path, read_info(init_path)) if init_path else None
     tokenizer = _tokenizer(config.tokenizer.path, model)
     languages = tokenizer.languages if tokenizer else []
-    train, dev = resolve_corpora(config.data, languages, tokenizer)
+
+    def models_prefix(index: int, spec: CorpusSpec) -> str:
+        choices = prefixes_for(model.info.prefixes, spec.direction) if model else []
+        if prefix := default_prefix(choices, f"{spec.direction} in {config.model.init}", "with --prefix or `prefix`"):
+            log.info(f"Putting the model's prefix {quoted([prefix])} before each line of {spec.source}.")
+        return prefix
+
+    train, dev = resolve_corpora(config.data, languages, tokenizer, unstated_prefix=models_prefix)
     identity = Identity(_init_hash(init_path), languages, _fingerprints(train, cache), _fingerprints(dev, cache))
     return Start(config=config, train=train, dev=dev, identity=identity, tokenizer=tokenizer, model=model)
 
@@ -97,8 +108,15 @@ def _resumed_start(request: Request, resumed: Checkpoint, cache: Cache) -> Start
     model, path = InitialModel(resumed.folder, read_info(resumed.folder)), config.tokenizer.path
     is_gone = path == saved.config.tokenizer.path and not Path(path or "").expanduser().exists()
     tokenizer = _tokenizer(None if is_gone else path, model)
+    prefixes = {index: spaced(corpus.prefix) for index, corpus in enumerate(saved.config.data.train)}
     try:
-        train, dev = resolve_corpora(config.data, saved.identity.languages, tokenizer, saved.train_directions)
+        train, dev = resolve_corpora(
+            config.data,
+            saved.identity.languages,
+            tokenizer,
+            saved.train_directions,
+            unstated_prefix=lambda index, spec: prefixes.get(index, ""),
+        )
         prints = _fingerprints(train, cache), _fingerprints(dev, cache)
     except DataError as error:
         if config.data.dev and "data.dev" not in request.stated:

@@ -45,6 +45,7 @@ class Validation:
 class DevSet:
     def __init__(self, corpus: Corpus, name: str, select_by: str | None) -> None:
         self.corpus, self.name, task = corpus, name, corpus.spec.task
+        self.direction, self.prefix = corpus.direction, corpus.spec.prefix
         self.has_outputs = bool(task.metrics)
         self.sources, self.references = read_aligned(*corpus.spec.texts) if self.has_outputs else ([], [])
         asked = [select_by] if select_by in METRICS and self.has_outputs else []
@@ -102,7 +103,7 @@ class Validator:
             sources, references = dev.sources[:_PROBE_LINES], dev.references[:_PROBE_LINES]
             longest = int(loaded.info.tokenizer.target_side.encode(references).lengths.max())
             limit = min(2 * _RAMBLING * longest + 4, loaded.info.search_for(dev.corpus.direction.task).max_length)
-            outputs, _ = generate_for_validation(loaded, sources, dev.corpus.direction, beam=1, max_length=limit)
+            outputs, _ = generate_for_validation(loaded, sources, dev.direction, dev.prefix, beam=1, max_length=limit)
             if sum(map(len, outputs)) <= _RAMBLING * sum(map(len, references)):
                 return True
         return not any(dev.has_outputs for dev in self.sets)
@@ -115,7 +116,9 @@ class Validator:
         for index, dev in enumerate(self.sets):
             self._loss(loaded.transformer, index, self._cluster.size, micro_batch_tokens)
             if dev.has_outputs:
-                generate_for_validation(loaded, sorted(dev.sources, key=len)[-4:], dev.corpus.direction, max_length=3)
+                generate_for_validation(
+                    loaded, sorted(dev.sources, key=len)[-4:], dev.direction, dev.prefix, max_length=3
+                )
                 references = sorted(dev.references, key=len)[-4:]
                 evaluate(references, references, dev.corpus.direction.target, dev.metrics, quiet=True)
                 if self._cluster.is_main:
@@ -146,7 +149,7 @@ class Validator:
 
     def _score_outputs(self, model: Model, dev: DevSet, result: Validation) -> dict[str, float]:
         direction, language = dev.corpus.direction, dev.corpus.direction.target
-        outputs, incidents = generate_for_validation(model, dev.sources, direction)
+        outputs, incidents = generate_for_validation(model, dev.sources, direction, dev.prefix)
         result.notes.extend(f"{dev.name}: {incident}" for incident in incidents)
         result.samples.extend(zip(dev.sources[:SAMPLES], outputs, strict=False))
         copying = dev.corpus.spec.task.rewards_copying

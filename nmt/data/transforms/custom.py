@@ -11,6 +11,7 @@ from nmt.data.transforms.base import Pairs
 from nmt.errors import UserCodeError, name_of, user_code
 from nmt.ragged import Ints, Ragged
 from nmt.runtime.randomness import fold_in
+from nmt.tokenizer.prefix import without_prefix
 from nmt.tokenizer.wrapper import Tokenizer
 
 MASK = "\ufdd0"  # in a transform's source, becomes the mask token. Unicode reserves it for a program's own use
@@ -33,7 +34,7 @@ TextTransform = Callable[[Example, np.random.Generator], Example]
 
 
 class CustomTransforms:
-    """Decodes each example, calls the functions in order, and encodes what they changed.
+    """Decodes each example, calls the functions in order, and encodes what they changed. They see no prefix.
 
     An example that comes back with a blank side, or over the length limit, is used as it was, and counts as `rejected`.
     """
@@ -43,16 +44,19 @@ class CustomTransforms:
     ) -> None:
         self._functions, self._tokenizer, self.rejected = functions, tokenizer, 0
         self._directions = [corpus.direction for corpus in corpora]
+        self._prefixes = [corpus.prefix for corpus in corpora]
         self._source_room = max_length - tokenizer.template.source_specials
         self._target_room = max_length - tokenizer.template.target_specials
 
     def __call__(self, pairs: Pairs) -> Pairs:
         sources, targets = self._tokenizer.decode(pairs.source), self._tokenizer.target_side.decode(pairs.target)
+        prefixes = [self._prefixes[corpus] for corpus in pairs.corpus]
+        sources = [without_prefix([s], prefix, self._tokenizer)[0] for s, prefix in zip(sources, prefixes, strict=True)]
         streams = _FIRST_STREAM + np.arange(len(self._functions))
         seeds = fold_in(pairs.keys[:, None], streams).tolist()  # [examples, functions]
         examples = list(map(self._transformed, sources, targets, pairs.corpus, seeds))
 
-        new_sources = self._encoded([example.source for example in examples], sources)
+        new_sources = self._encoded([prefix + e.source for prefix, e in zip(prefixes, examples, strict=True)], sources)
         new_targets = self._tokenizer.target_side.encode([example.target for example in examples])
         usable = np.array([not (is_blank(example.source) or is_blank(example.target)) for example in examples])
         usable &= (new_sources.lengths <= self._source_room) & (new_targets.lengths <= self._target_room)

@@ -1,4 +1,4 @@
-"""The model card. It names no file and quotes no text, so that it can be published as it is."""
+"""The model card. It names no file and quotes no text but prefixes, so that it can be published as it is."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from nmt.checkpoint.provenance import Provenance
 from nmt.checkpoint.publishing import CARD
-from nmt.generation.description import beyond_transformers
+from nmt.generation.description import beyond_transformers, prefix_list, typed_lead
 from nmt.models.info import ModelInfo
 from nmt.tokenizer.languages import UNNAMED, Direction, primary_language
 from nmt.training.callbacks.base import Callback, Run
@@ -17,7 +17,7 @@ from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 folder = "."  # where this file is
 tokenizer = AutoTokenizer.from_pretrained(folder)
 model = AutoModelForSeq2SeqLM.from_pretrained(folder)
-inputs = tokenizer(["Your text goes here."], return_tensors="pt", padding=True)
+inputs = tokenizer([{text}], return_tensors="pt", padding=True)
 print(tokenizer.batch_decode(model.generate(**inputs), skip_special_tokens=True))
 ```"""
 
@@ -48,12 +48,15 @@ def _sections(info: ModelInfo, provenance: Provenance) -> Iterator[str]:
     if provenance.scores and provenance.scores == provenance.start_scores:
         yield "These are the weights that the run started from: the training below never beat them on the dev sets."
 
-    yield f"## Use\n\nThis runs {_titled(info.directions[0])}:\n\n{_USE}"
+    text = json.dumps(f"{typed_lead(info)}Your text goes here.", ensure_ascii=False)
+    yield f"## Use\n\nThis runs {_titled(info.directions[0])}:\n\n{_USE.format(text=text)}"
     tags = f" and S and L their languages' tags, spelt `{template.tag.format('CODE')}`" if template.tag else ""
     yield (
         f"The encoder reads `{template.source}` and the decoder's sequence is `{template.target}`, "
         f"where X and Y are the texts{tags}."
     )
+    if prefixes := prefix_list(info):
+        yield f"X begins with a prefix and a space, which `nmt generate` adds by itself:\n\n{prefixes}"
     if beyond := beyond_transformers(info):
         yield "`nmt generate` does more than that snippet:\n\n" + "\n".join(f"- {sentence}" for sentence in beyond)
 

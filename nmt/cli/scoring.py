@@ -30,6 +30,7 @@ def evaluate(
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
     source_language: options.From = None,
     target_language: options.To = None,
+    prefix: options.Prefix = None,
     beam: options.Beam = None,
     max_length: options.MaxLength = None,
     length_penalty: options.LengthPenalty = None,
@@ -65,13 +66,14 @@ def evaluate(
             texts["sources"],
             source_code,
             target_code,
+            prefix=prefix,
             beam=beam,
             max_length=max_length,
             length_penalty=length_penalty,
             batch_size=batch_size,
         )
         texts["outputs"] = [best[0].text for best in counted(results, "", total=len(rows))]
-        direction = loaded.direction(*languages)
+        direction = loaded.direction(source_code, target_code, prefix)
         language, sources = language or direction.target, sources if TASKS[direction.task].rewards_copying else None
         if not loaded.cluster.is_main:
             return
@@ -104,6 +106,7 @@ def plot(
     layer: Annotated[int | None, Option(metavar="N", help="Of the decoder. Default: the last but one.")] = None,
     source_language: options.From = None,
     target_language: options.To = None,
+    prefix: options.Prefix = None,
 ) -> None:
     """Draw learning curves, or a heat map of cross-attention.
 
@@ -114,6 +117,8 @@ def plot(
     elif len(runs) > 1:
         raise ConfigError("--attention draws one model's attention. Give just that model.")
     else:
-        weights = nmt.load(runs[0]).cross_attention(attention, source=source_language, target=target_language)
+        weights = nmt.load(runs[0]).cross_attention(
+            attention, source=source_language, target=target_language, prefix=prefix
+        )
         nmt.plot_attention(weights, output, layer=layer)
     print_text(output)

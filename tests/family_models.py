@@ -61,7 +61,8 @@ def stock_model(kind, vocab_size=VOCAB_SIZE, **entries):
     if entries["model_type"] == "marian":
         entries = {"pad_token_id": vocab_size - 1, "decoder_start_token_id": vocab_size - 1} | entries
     if kind == "marian-separate":
-        entries = {"decoder_vocab_size": vocab_size} | entries | {"vocab_size": vocab_size + 7}
+        source_size = entries.pop("source_vocab_size", vocab_size + 7)
+        entries = {"decoder_vocab_size": vocab_size} | entries | {"vocab_size": source_size}
     torch.manual_seed(0)
     model = AutoModelForSeq2SeqLM.from_config(AutoConfig.for_model(**entries))
     if entries.get("tie_word_embeddings") is False:  # transformers unties them only on loading such a checkpoint

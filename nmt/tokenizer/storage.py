@@ -13,7 +13,15 @@ from nmt.tokenizer.stock_files import BACKEND, proto_names, write_stock_files
 from nmt.tokenizer.template import GENERIC_CLASS, SpecialTokenTemplate
 from nmt.tokenizer.wrapper import Tokenizer
 
-__all__ = ["BACKEND", "MANIFEST", "MANIFEST_FORMAT", "load_tokenizer", "read_backend", "save_tokenizer"]
+__all__ = [
+    "BACKEND",
+    "MANIFEST",
+    "MANIFEST_FORMAT",
+    "TARGET_BACKEND",
+    "load_tokenizer",
+    "read_backend",
+    "save_tokenizer",
+]
 
 MANIFEST, TARGET_BACKEND = "nmt.json", "target_tokenizer.json"
 

@@ -30,7 +30,7 @@ _BYTE_LEVEL_WORD_START = regex.compile("[Ġã-é]")  # how BART spells a space, 
 _FRAGILE = " A  x² ，\u200c é e\u0301 "  # what normalizers alter
 SENTINEL = regex.compile(r"▁?<extra_id_(\d+)>")  # mT5's begin with a space
 # What transformers' `clean_up_tokenization_spaces` replaces, in its order.
-_CLEAN_UPS = [(" .", "."), (" ?", "?"), (" !", "!"), (" ,", ","), (" ' ", "'")] + [
+CLEAN_UPS = [(" .", "."), (" ?", "?"), (" !", "!"), (" ,", ","), (" ' ", "'")] + [
     (f" {ending}", ending) for ending in ("n't", "'m", "'s", "'ve", "'re")
 ]
 
@@ -262,7 +262,7 @@ class Tokenizer:
         shown = [[token for token in ids if token not in hidden] for ids in sequences]
         # Through the backend that transformers uses, so that even ill-formed bytes come out the same there.
         texts: list[str] = self.backend.decode_batch(shown, skip_special_tokens=False)
-        for spaced, tight in _CLEAN_UPS if self.clean_up_spaces else ():
+        for spaced, tight in CLEAN_UPS if self.clean_up_spaces else ():
             texts = [text.replace(spaced, tight) for text in texts]
         return texts
 

@@ -1,5 +1,4 @@
 import itertools
-import re
 from dataclasses import replace
 
 import pytest
@@ -7,18 +6,11 @@ from transformers.utils.logging import is_progress_bar_enabled
 
 import nmt
 from nmt.editing.saved import Saved
+from tests.family_folders import run_readme
 from tests.foreign import FAMILIES, save_family
 from tests.helpers import as_one_line, lines_of, pair
 
 LINES = [*lines_of(pair("test")["source"])[:8], "The cook </s> sees <2de> a dog."]
-
-
-def readme_function(folder, monkeypatch):
-    """Runs the README's code as it stands."""
-    [code] = re.findall(r"```python\n(.*?)```", (folder / "README.md").read_text("utf-8"), re.DOTALL)
-    monkeypatch.chdir(folder)
-    exec(code, names := {})
-    return names["generate"]
 
 
 @pytest.mark.parametrize("family", ["own", *FAMILIES])
@@ -32,7 +24,7 @@ def test_the_readme_of_a_converted_model_writes_what_we_do_in_every_direction(tr
     Saved(replace(saved.info, search=search), saved.weights).save(greedy)
     bars = is_progress_bar_enabled()
 
-    generate = readme_function(nmt.to_ctranslate2(greedy, tmp_path / "converted"), monkeypatch)
+    generate = run_readme(nmt.to_ctranslate2(greedy, tmp_path / "converted"), monkeypatch)["generate"]
 
     assert is_progress_bar_enabled() == bars
     model = nmt.load(greedy, device="cpu")

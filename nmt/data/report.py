@@ -27,6 +27,10 @@ class Incidents:
 
     def __iter__(self) -> Iterator[str]:
         for reason, count in self.counts.items():
-            named = ", ".join(map(str, self.first_lines[reason])) + (", ..." if count > LINES_NAMED else "")
-            plural = "s" * (count > 1)
-            yield f"{count:,} line{plural} {reason} (line{plural} {named})"
+            yield f"{count:,} line{'s' * (count > 1)} {reason} ({named_lines(self.first_lines[reason], count)})"
+
+
+def named_lines(numbers: Sequence[int], count: int) -> str:
+    """The first few of `count` lines, as in "lines 3, 8, 9, 12, 20, ..."."""
+    named = ", ".join(map(str, numbers[:LINES_NAMED])) + (", ..." if count > LINES_NAMED else "")
+    return f"line{'s' * (count > 1)} {named}"

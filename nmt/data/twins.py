@@ -7,7 +7,7 @@ import numpy as np
 import regex
 
 from nmt.data.store import TokenStore
-from nmt.ragged import Ints, starts_of
+from nmt.ragged import Ints, Ragged, starts_of
 from nmt.runtime.randomness import Keys
 from nmt.tokenizer.wrapper import Tokenizer
 
@@ -17,6 +17,11 @@ _SCAN_LINES = 2**14
 _BASE = 0x9E3779B97F4A7C15
 _POWERS = np.cumprod(np.array([1] + [_BASE] * 4095, np.uint64))
 _IGNORED = regex.compile(r"[^\p{L}\p{M}\p{N}]")
+
+
+def folded(text: str) -> str:
+    """Equal for twins."""
+    return _IGNORED.sub("", text.casefold())
 
 
 class LineHasher:
@@ -31,24 +36,37 @@ class LineHasher:
 
     @cached_property
     def _subwords(self) -> tuple[Keys, Ints]:
-        pieces = self._tokenizer.pieces
-        texts = self._tokenizer.decode([i] for i in range(len(pieces)))
         # A subword that holds part of a character has no text, so its name stands in.
-        folded = [
-            piece if "\ufffd" in text else _IGNORED.sub("", text.casefold())
-            for piece, text in zip(pieces, texts, strict=True)
+        spelled = [
+            piece if "\ufffd" in text else folded(text)
+            for piece, text in zip(self._tokenizer.pieces, self.texts, strict=True)
         ]
-        lengths = np.array([len(text) for text in folded], np.int64)
-        codes = np.frombuffer("".join(folded).encode("utf-32-le"), np.uint32).astype(np.uint64)
+        lengths = np.array([len(text) for text in spelled], np.int64)
+        codes = np.frombuffer("".join(spelled).encode("utf-32-le"), np.uint32).astype(np.uint64)
         return _polynomials(codes, np.ones(len(codes), np.int64), lengths), lengths
 
     def __call__(self, store: TokenStore) -> Iterator[Keys]:
         """One hash for each line, in chunks that are the same for all stores of one length."""
+        return (self.hashes(lines_at(store, first, _SCAN_LINES)) for first in range(0, store.lines, _SCAN_LINES))
+
+    def hashes(self, lines: Ragged) -> Keys:
         hashes, characters = self._subwords
-        for first in range(0, store.lines, _SCAN_LINES):
-            starts, lengths = store.spans(first, _SCAN_LINES)
-            ids = store.read(starts[0], lengths.sum())
-            yield _polynomials(hashes[ids], characters[ids], lengths)
+        return _polynomials(hashes[lines.ids], characters[lines.ids], lines.lengths)
+
+    @property
+    def characters(self) -> Ints:
+        """[vocabulary]: the letters and digits of each subword. Part of a character counts as one."""
+        return np.where(["\ufffd" in text for text in self.texts], 1, self._subwords[1])
+
+    @cached_property
+    def texts(self) -> list[str]:
+        """Of each subword. One that holds part of a character has U+FFFD for it."""
+        return self._tokenizer.decode([i] for i in range(len(self._tokenizer)))
+
+
+def lines_at(store: TokenStore, first: int, count: int) -> Ragged:
+    starts, lengths = store.spans(first, count)
+    return Ragged(store.read(starts[0], lengths.sum()).astype(np.int64), lengths)
 
 
 def _polynomials(values: Keys, widths: Ints, lengths: Ints) -> Keys:

@@ -1,13 +1,18 @@
 """A run's choices and corpora, in words."""
 
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterable, Iterator
 
 import torch
 
+from nmt.data.cache import Cache
+from nmt.data.checks.findings import Findings, findings_of
 from nmt.data.corpus import Corpus
+from nmt.in_memory import InMemoryText
 from nmt.planning.memory import MemoryEstimate, gigabytes
 from nmt.planning.plan import Plan
 from nmt.runtime.devices import describe
+from nmt.tokenizer.languages import UNNAMED, language_of
 from nmt.tokenizer.prefix import quoted
 
 PROCESS_BYTES = 500_000_000  # Python and torch, or the CUDA context
@@ -37,19 +42,48 @@ def describe_run(plan: Plan, device: torch.device, world_size: int, micro_batch_
     )
 
 
-def describe_corpora(plan: Plan) -> Iterator[tuple[Corpus, list[str]]]:
-    for corpus, share in zip(plan.corpora.train, plan.shares, strict=True):
-        yield corpus, _described(corpus, f"Train    {corpus.name}", f", {share:.1%} of draws")
-    for corpus in plan.corpora.dev:
-        name = corpus.name if plan.start.dev else "held out from training (data.dev_size sets how many; 0 is none)"
-        yield corpus, _described(corpus, f"Dev      {name}")
+def describe_corpora(plan: Plan, *, in_full: bool = False) -> Iterator[tuple[Corpus, list[str]]]:
+    """`in_full` adds the faults that are too few to matter."""
+    train, dev = plan.corpora.train, plan.corpora.dev
+    findings = findings_of([*train, *dev] if plan.start.dev else train, Cache(plan.config.data.cache))
+    for corpus, share in zip(train, plan.shares, strict=True):
+        found = next(findings)
+        notes = [*_faults(found, in_full), *_cleaning_command(corpus, found)]
+        yield corpus, _described(corpus, f"Train    {corpus.name}", notes, f", {share:.1%} of draws")
+    for corpus in dev:
+        if plan.start.dev:
+            yield corpus, _described(corpus, f"Dev      {corpus.name}", _faults(next(findings), in_full))
+        else:
+            yield corpus, _described(corpus, "Dev      held out from training (data.dev_size sets how many; 0 is none)")
 
 
-def _described(corpus: Corpus, heading: str, more: str = "") -> list[str]:
+def _described(corpus: Corpus, heading: str, notes: Iterable[str] = (), more: str = "") -> list[str]:
     masked = ", source masked" if corpus.spec.noise else ""
     prefix = f" after {quoted([corpus.spec.prefix])}" if corpus.spec.prefix else ""
-    details = (f"         {line}" for line in (*_losses(corpus), *corpus.report))
+    details = (f"         {line}" for line in (*_losses(corpus), *corpus.report, *notes))
     return [f"{heading}: {corpus.direction}{prefix}{masked}, {len(corpus):,} examples{more}", *details]
+
+
+def _faults(findings: Findings, in_full: bool) -> Iterator[str]:
+    if findings.swapped:
+        yield findings.swapped
+    yield from findings.faults
+    if in_full and findings.trifles:
+        yield f"too few to matter: {'; '.join(findings.trifles)}"
+
+
+def _cleaning_command(corpus: Corpus, findings: Findings) -> Iterator[str]:
+    spec, direction = corpus.spec, corpus.direction
+    if not findings.faults or spec.monolingual:
+        return
+    if any(isinstance(text, InMemoryText) for text in spec.texts):
+        yield "To mend these, call nmt.clean on the source and the target."
+        return
+    words = ["nmt", "clean", "--source", str(spec.source), "--target", str(spec.target), "--output", "cleaned"]
+    for option, text, code in (("--from", spec.source, direction.source), ("--to", spec.target, direction.target)):
+        words += [option, code] if code not in (language_of(str(text)), UNNAMED) else []
+    words += ["--task", direction.task] if direction.source == direction.target or spec.task.compresses else []
+    yield f"To mend these: {shlex.join(words)}"
 
 
 def _losses(corpus: Corpus) -> Iterator[str]:

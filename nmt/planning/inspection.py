@@ -20,7 +20,7 @@ _BAR = 40  # characters
 
 def inspection(plan: Plan, device: torch.device, examples: int) -> Text:
     lines = list(describe_run(plan, device, 1, MemoryEstimate(plan, device).wanted_micro_batch(1)))
-    for corpus, described in describe_corpora(plan):
+    for corpus, described in describe_corpora(plan, in_full=True):
         lines += ["", *described, *(f"         {line}" for line in _figures(corpus))]
     return Text("\n").join([*(Text(printable(line)) for line in lines), *_examples(plan, examples)])
 

@@ -7,11 +7,20 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, SupportsFloat
 
-from nmt.errors import ConfigError, DataError, require_choice
+from nmt.config.tasks import TASKS, TaskName
+from nmt.errors import ConfigError, require_choice
 from nmt.evaluation.rouge import rouge
 from nmt.evaluation.sacre import bleu, chrf, ter
 from nmt.evaluation.significance import Measurement
-from nmt.evaluation.texts import Texts, comparable, looks_tokenized, most_words, outputs_of, references_of
+from nmt.evaluation.texts import (
+    Texts,
+    comparable,
+    looks_tokenized,
+    most_words,
+    outputs_of,
+    references_of,
+    require_aligned,
+)
 from nmt.in_memory import lines_of
 from nmt.ragged import Ints
 from nmt.tokenizer.languages import primary_language
@@ -64,19 +73,22 @@ def evaluate(
     sources: Iterable[str] | None = None,
     confidence: bool = False,
     baseline: Iterable[str] | None = None,
+    task: TaskName | None = None,
     quiet: bool = False,
 ) -> Scores:
     """Scores each line against its reference, or its list of them. `language` is theirs: de, zh_CN, jpn_Jpan.
 
     `metrics` holds names, and functions of your own as in ["bleu", {"name": fn}]. `sources` adds `source_bleu`, which
     shows copying. `baseline` is another system's outputs, for a paired test. `quiet` keeps the notes out of the log.
+    The default metrics are those of the `task` or, if none is given, all the usual ones.
     """
+    if task:
+        require_choice("task", task, TASKS)
+        metrics = metrics or TASKS[task].metrics or None
     chosen = None if metrics is None else check_metrics(metrics)
     outputs, wanted = list(lines_of(hypotheses, "hypotheses")), references_of(references)
     inputs, rival = outputs_of(sources, "sources"), outputs_of(baseline, "baseline outputs")
-    _require_aligned(outputs, {"references": wanted, "sources": inputs, "baseline outputs": rival})
-    if not any(wanted):
-        raise DataError("There are no lines to score. Give at least one hypothesis with a reference that is not blank.")
+    require_aligned(outputs, wanted, {"sources": inputs, "baseline outputs": rival})
 
     systems, language = [outputs, rival] if rival else [outputs], primary_language(language)
     compared = comparable(systems, wanted, language)
@@ -146,15 +158,6 @@ def _measured(metric: Metric, compared: list[Texts]) -> list[Measurement]:
     return [
         replace(measurement, signature=measurement.signature + compared[0].signature) for measurement in measurements
     ]
-
-
-def _require_aligned(hypotheses: list[str], others: Mapping[str, Sequence[object] | None]) -> None:
-    for role, lines in others.items():
-        if lines is not None and len(lines) != len(hypotheses):
-            raise DataError(
-                f"Cannot score {len(hypotheses):,} hypotheses against {len(lines):,} {role}. "
-                "Line N of one must match line N of the other; realign the files."
-            )
 
 
 def _default_metrics(compared: list[Texts], notes: list[str]) -> dict[str, Metric]:

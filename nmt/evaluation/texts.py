@@ -1,16 +1,19 @@
 """What a metric is given: lines that have a reference, with both sides in one Unicode form."""
 
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import regex
 
+from nmt.errors import DataError
 from nmt.in_memory import lines_of, rows_of, text_of
 from nmt.tokenizer.languages import UNSPACED
 
 _WORD = regex.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
+# A grapheme of a script without spaces, a word of any other with its marks and joiners, or one other character.
+PIECE = regex.compile(rf"(?=[{UNSPACED}])\X|[\w\u200c\u200d--[{UNSPACED}]]+|(?=\S)\X", regex.VERSION1)
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,19 @@ def outputs_of(column: Any, role: str) -> list[str] | None:
     return None if column is None else list(lines_of(column, role))
 
 
+def require_aligned(
+    hypotheses: list[str], references: list[list[str]], others: Mapping[str, Sequence[object] | None]
+) -> None:
+    for role, lines in {"references": references, **others}.items():
+        if lines is not None and len(lines) != len(hypotheses):
+            raise DataError(
+                f"Cannot score {len(hypotheses):,} hypotheses against {len(lines):,} {role}. "
+                "Line N of one must match line N of the other; realign the files."
+            )
+    if not any(references):
+        raise DataError("There are no lines to score. Give at least one hypothesis with a reference that is not blank.")
+
+
 def comparable(systems: Sequence[list[str]], references: list[list[str]], language: str) -> list[Texts]:
     """The texts of each system, all treated alike, so that a paired test is fair."""
     kept = [index for index, texts in enumerate(references) if texts]
@@ -58,6 +74,11 @@ def comparable(systems: Sequence[list[str]], references: list[list[str]], langua
 
 def _composed(texts: list[str]) -> list[str]:
     return [unicodedata.normalize("NFC", text) for text in texts]
+
+
+def words_of(text: str) -> list[str]:
+    """Without punctuation. In scripts without spaces, each grapheme counts as a word."""
+    return [piece for piece in PIECE.findall(text) if piece[0].isalnum()]
 
 
 def most_words(texts: Iterable[str]) -> int:

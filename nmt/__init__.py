@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from nmt.api import load as load
     from nmt.api import pretrain as pretrain
     from nmt.checkpoint.info import info as info
+    from nmt.cleaning.clean import clean as clean
     from nmt.config.schema import Config as Config
     from nmt.data.transforms.custom import MASK as MASK
     from nmt.data.transforms.custom import Example as Example
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from nmt.editing.average import average as average
     from nmt.errors import NmtError as NmtError
     from nmt.errors import UserCodeError as UserCodeError
+    from nmt.evaluation.diagnosis import diagnose as diagnose
     from nmt.evaluation.metrics import evaluate as evaluate
     from nmt.generation.model import Model as Model
     from nmt.interop.ctranslate2 import to_ctranslate2 as to_ctranslate2
@@ -42,6 +44,8 @@ _MODULES = {
     "adapt": "editing.adapt",
     "average": "editing.average",
     "build_tokenizer": "data.vocabulary",
+    "clean": "cleaning.clean",
+    "diagnose": "evaluation.diagnosis",
     "evaluate": "evaluation.metrics",
     "finetune": "api",
     "from_yanmtt": "interop.yanmtt.checkpoints",

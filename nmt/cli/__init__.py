@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import typer
 
-from nmt.cli import generation, info, models, scoring, training
+from nmt.cli import cleaning, generation, info, models, scoring, training
 from nmt.errors import NmtError
 from nmt.runtime.launch import local_rank
 from nmt.runtime.terminal import console, printable, showing_logs
@@ -22,7 +22,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 COMMANDS: list[Callable[..., None]] = [
-    *(training.tokenizer, training.pretrain, training.finetune, training.inspect),
+    *(training.tokenizer, training.pretrain, training.finetune, training.inspect, cleaning.clean),
     *(generation.generate, generation.score, scoring.evaluate, scoring.plot),
     *(info.info, models.adapt, models.average, models.convert),
 ]

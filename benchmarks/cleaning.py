@@ -190,7 +190,7 @@ def main():
     parser.add_argument("--seed", type=int, default=2027)
     parser.add_argument("--steps", type=int, default=1500, help="for bleu")
     parser.add_argument("--model", help="for paracrawl: the model that judges the pairs, in place of the aligner")
-    parser.add_argument("--prefix", default="", help="of that model's sources")
+    parser.add_argument("--prefix", help="of that model's sources")
     parser.add_argument("--splits", nargs="+", default=["dev", "test"], help="for paracrawl")
     parser.add_argument("--pairs", nargs="+", type=int, default=[100_000, 1_000_000], help="for speed")
     arguments = parser.parse_args()

@@ -31,7 +31,6 @@ from nmt.runtime.files import new_folder
 from nmt.runtime.randomness import Keys
 from nmt.runtime.terminal import progress_bar, showing_logs
 from nmt.tokenizer.languages import UNNAMED, Direction
-from nmt.tokenizer.prefix import spaced
 from nmt.tokenizer.training import balanced_sample, train_tokenizer
 from nmt.tokenizer.wrapper import Tokenizer
 
@@ -71,7 +70,7 @@ def clean(
     task: TaskName | None = None,
     exclude: Sequence[str | Path] | str | Path = (),
     model: "Model | None" = None,
-    prefix: str = "",
+    prefix: str | None = None,
 ) -> Cleaned:
     """Writes the sound pairs, and each removed line's number and reason, to the new folder `output`.
 
@@ -146,15 +145,13 @@ def _mark_excluded(scan: Scan, hashes: Keys) -> None:
         )
 
 
-def model_evidence(model: "Model", tokenizer: Tokenizer, direction: Direction, prefix: str) -> Evidence:
-    languages = [None if code == UNNAMED else code for code in (direction.source, direction.target)]
-
-    lead = spaced(prefix)
+def model_evidence(model: "Model", tokenizer: Tokenizer, direction: Direction, prefix: str | None) -> Evidence:
+    source, target = (None if code == UNNAMED else code for code in (direction.source, direction.target))
 
     def log_probabilities(pairs: Pairs) -> Floats:
         sources, targets = tokenizer.decode(pairs.source), tokenizer.decode(pairs.target)
-        scores = model.score(zip((lead + text for text in sources), targets, strict=True), *languages)
+        scores = model.score(zip(sources, targets, strict=True), source, target, prefix=prefix)
         return np.array([[score.log_probability] for score in scores])
 
-    list(model.score([(".", ".")], *languages))  # so that a model without these languages is refused at once
+    model.direction(source, target, prefix)  # so that a model without these languages is refused at once
     return log_probabilities

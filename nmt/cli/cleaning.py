@@ -24,7 +24,7 @@ def clean(
     model: Annotated[
         str | None, Option("--model", metavar="MODEL", help="Judge misalignment by this model. Default: an aligner.")
     ] = None,
-    prefix: Annotated[str, Option(metavar="TEXT", help="Leads each source that --model reads.")] = "",
+    prefix: options.Prefix = None,
     device: options.DeviceOption = "auto",
 ) -> None:
     """Remove duplicated, copied, wrong-language and misaligned pairs, and undo shifts.

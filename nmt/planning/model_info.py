@@ -20,6 +20,7 @@ from nmt.models.training_text import TrainingText, has_letters
 from nmt.models.transformer import DropoutConfig
 from nmt.ragged import Ragged
 from nmt.runtime.randomness import fold_in, permute
+from nmt.tokenizer.directions import known_directions
 from nmt.tokenizer.languages import Direction
 from nmt.tokenizer.prefix import without_prefix
 from nmt.tokenizer.spelling import Spelling, measured_spelling
@@ -28,6 +29,7 @@ from nmt.tokenizer.wrapper import Tokenizer
 # Examples sampled: for each direction, and over all of them as far as that leaves each its minimum.
 _MIN_SAMPLE, _MAX_SAMPLE, _TOTAL_SAMPLE = 100, 1000, 8000
 _SAMPLED_TOKENS = 256  # from the beginning of each
+_MIN_PARAGRAPHS = 2000  # examples from which on a model of single sentences is trusted to have learnt paragraphs
 _LETTERLESS_SHARE = 0.02  # a model that rewrites this share of its lines though they have no letters is meant to
 
 
@@ -35,6 +37,7 @@ _LETTERLESS_SHARE = 0.02  # a model that rewrites this share of its lines though
 class _Sample:
     sources: list[str]  # without their prefixes
     targets: Ragged
+    examples: int  # in the corpora that it was drawn from
 
 
 def describe_model(
@@ -104,7 +107,7 @@ def _sample(corpora: Sequence[Corpus], size: int) -> _Sample:
         ids = Ragged.from_spans(corpus.source.ids, spans[:, SOURCE_START], lengths[:, SOURCE_LENGTH])
         sources += without_prefix(corpus.source.tokenizer.decode(ids), corpus.spec.prefix, corpus.source.tokenizer)
         targets.append(Ragged.from_spans(corpus.target.ids, spans[:, TARGET_START], lengths[:, TARGET_LENGTH]))
-    return _Sample(sources, Ragged.concatenate(targets))
+    return _Sample(sources, Ragged.concatenate(targets), total)
 
 
 def _training_text(
@@ -116,7 +119,9 @@ def _training_text(
     single_sentences = copies_letterless = False
     if TASKS[direction.task].by_sentence:
         paragraphs = sum(len(split_sentences(spelling.cleaned(line), direction.source)) > 1 for line in sources)
-        single_sentences = paragraphs < len(sources) / 2
+        was_trained = start and direction in known_directions(start.tokenizer, start.directions)
+        keeps_habit = was_trained and earlier and earlier.single_sentences and sample.examples < _MIN_PARAGRAPHS
+        single_sentences = bool(keeps_habit) or paragraphs < len(sources) / 2
         pairs = zip(sources, targets, strict=True)
         rewritten = sum(not has_letters(source) and source.strip() != target.strip() for source, target in pairs)
         copies_letterless = rewritten <= _LETTERLESS_SHARE * len(sources)

@@ -72,6 +72,12 @@ def test_a_model_of_paragraphs_and_a_summarizer_get_whole_lines(model, described
     assert "one by one" not in " ".join(beyond_transformers(summarizer.info))
 
 
+def test_a_few_paragraphs_do_not_make_a_model_of_sentences_one_of_paragraphs(model, described):
+    paragraph = [" ".join(LINES[:2])]
+    few, many = (described((EN_DE, paragraph * n, REFERENCES[:1] * n), start=model.info) for n in (30, 2000))
+    assert few.generate(paragraph) == [" ".join(model.generate(LINES[:2]))] != many.generate(paragraph)
+
+
 @pytest.mark.parametrize(
     ("family", "target", "splits"), [("bart", None, False), ("mbart50", "de", True), ("mbart50", "en", False)]
 )

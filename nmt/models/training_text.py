@@ -48,6 +48,9 @@ def _spelling_record(spelling: Spelling) -> Record:
         "variants": list(spelling.variants),
         "kept": sorted(spelling.kept),
         "line_break": spelling.line_break,
+        "look_alikes": dict(spelling.look_alikes),
+        "full_width": spelling.full_width,
+        "margins": list(spelling.margins),
     }
 
 
@@ -57,4 +60,7 @@ def _read_spelling(record: Record) -> Spelling:
         variants=tuple(record["variants"]),
         kept=frozenset(record["kept"]),
         line_break=record["line_break"],
+        look_alikes=tuple(record["look_alikes"].items()),
+        full_width=record["full_width"],
+        margins=tuple(record["margins"]),
     )

@@ -33,6 +33,11 @@ _ORTHOGRAPHIC = frozenset(
 _DELIBERATE, _DELIBERATE_SPACE = 0.01, 0.1
 _MIN_VARIANT_COUNT = 3
 
+_APOSTROPHES = "'’‘ʼ"
+_PLAIN_MARKS = {"“": '"', "”": '"', "„": '"', "…": "..."}
+_FULL_WIDTH = regex.compile(r"[\uff10-\uff19\uff21-\uff3a\uff41-\uff5a]+")  # letters and digits
+_RARE = 0.05  # of the count of its look-alike
+
 
 @dataclass(frozen=True, kw_only=True)
 class Spelling:
@@ -40,6 +45,9 @@ class Spelling:
     variants: tuple[str, ...] = ()  # used in place of their normal form, as Bengali text has U+09DF
     kept: frozenset[str] = frozenset()  # odd characters with their context, such as "ARABIC U+200C"
     line_break: str = " "  # what stands for a line break within a text
+    look_alikes: tuple[tuple[str, str], ...] = ()  # each mark that training lacked, and the one that it had
+    full_width: bool = True  # whether full-width letters and digits stay
+    margins: tuple[str, str] = ("", "")  # the space with which most lines began and ended
 
     def cleaned(self, text: str) -> str:
         """The same for all texts that look the same. Line breaks become LF, until `with_line_breaks`."""
@@ -48,12 +56,17 @@ class Spelling:
             text = unicodedata.normalize(self.form, text)  # a mark may have lost what parted it from its letter
             for variant in self.variants:
                 text = text.replace(unicodedata.normalize(self.form, variant), variant)
+            if not self.full_width:
+                text = _FULL_WIDTH.sub(lambda run: unicodedata.normalize("NFKC", run[0]), text)
+        for lacked, had in self.look_alikes:
+            text = text.replace(lacked, had)
         return _SPARE_SPACE.sub("", text).strip()
 
     def with_line_breaks(self, cleaned: str) -> str:
-        if self.line_break == " ":
-            return " ".join(filter(None, cleaned.split("\n")))
-        return cleaned.replace("\n", self.line_break)
+        """With the training text's line breaks and margins."""
+        lines = cleaned.split("\n")
+        text = self.line_break.join(filter(None, lines) if self.line_break == " " else lines)
+        return text.join(self.margins) if text else ""
 
     def _plain(self, run: "regex.Match[str]") -> str:
         return "".join(odd if _use(odd, run) in self.kept else _plain_form(odd) for odd in run[0])
@@ -95,7 +108,16 @@ def measured_spelling(lines: Sequence[str], earlier: Spelling) -> Spelling:
     breaks = Counter(found[0] for found in map(LINE_BREAK.search, lines) if found)
     line_break = max(breaks, key=breaks.__getitem__) if breaks.total() > _DELIBERATE * len(lines) else " "
     variants = tuple(sorted({*_variants(text, form), *unseen}))
-    return Spelling(form=form, variants=variants, kept=earlier.kept | kept, line_break=line_break)
+    unused = {mark: other for mark, other in earlier.look_alikes if mark not in text}
+    return Spelling(
+        form=form,
+        variants=variants,
+        kept=earlier.kept | kept,
+        line_break=line_break,
+        look_alikes=tuple(sorted((unused | _look_alikes(text)).items())),
+        full_width=bool(_FULL_WIDTH.search(text)),
+        margins=_margins(lines),
+    )
 
 
 def vocabulary_spelling(tokenizer: Tokenizer) -> Spelling:
@@ -105,11 +127,31 @@ def vocabulary_spelling(tokenizer: Tokenizer) -> Spelling:
     merged = {use for piece in pieces for use, _ in _uses(piece, form)}
     possible = {use for use in _ORTHOGRAPHIC if chr(int(use.rpartition("+")[2], 16)) in text}
     line_break = next((mark for mark in ("\r\n", "\n") if mark in text), " ")
-    return Spelling(form=form, variants=_variants(text, form), kept=frozenset(merged | possible), line_break=line_break)
+    return Spelling(
+        form=form,
+        variants=_variants(text, form),
+        kept=frozenset(merged | possible),
+        line_break=line_break,
+        look_alikes=tuple((mark, other) for mark, other in sorted(_look_alikes(text).items()) if mark not in text),
+        full_width=bool(_FULL_WIDTH.search(text)),
+    )
 
 
 # For a model that was pretrained elsewhere, on text of all kinds.
 USUAL_SPELLING = Spelling(kept=_ORTHOGRAPHIC, line_break="\n")
+
+
+def _look_alikes(text: str) -> dict[str, str]:
+    """Typographic marks that the text hardly has, each with the one that it writes in their place."""
+    usual = max(_APOSTROPHES, key=text.count)
+    pairs = dict.fromkeys(_APOSTROPHES, usual) | _PLAIN_MARKS
+    return {mark: other for mark, other in pairs.items() if text.count(mark) < _RARE * text.count(other)}
+
+
+def _margins(lines: Sequence[str]) -> tuple[str, str]:
+    """Text that was cut from a table at its commas or bars often has a space before or after every line."""
+    margins = Counter((line.removesuffix(line.lstrip(" \t")), line.removeprefix(line.rstrip(" \t"))) for line in lines)
+    return next((margin for margin, count in margins.items() if count > len(lines) / 2), ("", ""))
 
 
 def _form(texts: Iterable[str]) -> Form | None:

@@ -137,6 +137,10 @@ def test_text_that_looks_the_same_gives_the_same_results(model, disguise):
         (["Quoi\xa0?", *["Un mot."] * 20], "Et\xa0toi\xa0?", "Et toi\xa0?"),
         (["в\xa0доме", *["в доме"] * 20], "в\xa0лесу", "в лесу"),
         (["A: hi\r\nB: ho"], "A: so \nB: no", "A: so\r\nB: no"),
+        (['a man\'s "dog"'], "Ｄｏｇ’s “day”", 'Dog\'s "day"'),
+        (["l’eau “x” ３"], "l'air “y” ５", "l’air “y” ５"),
+        (["it's", "it’s"], "he's, she’s", "he's, she’s"),
+        ([" a dog", " a cat", "a cow"], "a  hen ", " a hen"),
         (["plain"], "a\n\nb 👩\u200d🚀 ❤\ufe0f", "a b 👩\u200d🚀 ❤\ufe0f"),
     ],
 )

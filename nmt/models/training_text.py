@@ -7,10 +7,12 @@ import regex
 from nmt.runtime.formats import Record
 from nmt.tokenizer.spelling import Spelling
 
-_LETTER = regex.compile(r"\p{L}")
+_ADDRESS = r"(?<!\S)(?:https?://|www\.|[\w.+-]++@)[!-~]++"
+_LETTER = regex.compile(rf"{_ADDRESS}(*SKIP)(*FAIL)|(?!\p{{Extended_Pictographic}})\p{{L}}")
 
 
 def has_letters(text: str) -> bool:
+    """Those of a web or mail address do not count, nor does an emoji that Unicode classes as a letter."""
     return _LETTER.search(text) is not None
 
 

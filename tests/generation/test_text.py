@@ -163,7 +163,7 @@ def test_without_a_record_the_vocabulary_shows_how_the_text_was_spelt(tmp_path):
 
 
 def test_a_translator_copies_a_line_without_letters_unless_it_was_taught_otherwise(model, described):
-    lines = ["42", "...", "👩\u200d🚀", "\u200b", "1\xa0000 €"]
+    lines = ["42", "...", "👩\u200d🚀", "\u200b", "1\xa0000 €", "ℹ\ufe0f", "https://a.org/b?c=1", "a.b@c.org"]
     assert model.generate(lines) == described((EN_DE, [*LINES, "7"], [*REFERENCES, "7"])).generate(lines) == lines
     spelling_out = described((EN_DE, ["1", "2"], ["eins", "zwei"]))
     assert spelling_out.generate(["42"], max_length=9) == stock_outputs(

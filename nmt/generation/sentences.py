@@ -8,13 +8,30 @@ from nmt.models.training_text import has_letters
 from nmt.tokenizer.languages import KANA, primary_language
 
 _CJK = rf"\p{{Han}}{KANA}\u3000-\u303f\uff01-\uff60"
-# `;` is the Greek question mark. The others are Tibetan's and Khmer's stops, and Amharic's as it is often typed.
-_MARK = r"(?:[\p{Sentence_Terminal};།។]|፡፡)"
+# `;` is the Greek question mark, and ၊ the Burmese comma. The last are Tibetan's and Khmer's stops.
+_MARK = r"(?:(?!၊)[\p{Sentence_Terminal};…།។])"
+# Stops as they are typed where the keyboard lacks them.
+_TYPED_STOP = r"፡፡|(?<=\p{Ethiopic} ?)::|(?<=[\p{Devanagari}\p{Bengali}] ?)\|(?!\S)|(?<=\p{Armenian}):(?= \p{Lu})"
 # A quote closes the sentence if it stands against its mark or, as in French, between spaces.
+_CLOSERS = r"[\p{Pe}\p{Pf}]*+(?:[\p{Pi}'\"]++(?!\w))?+(?:\s»(?!\w))?+"
+_NOTES = r"(?:\[\d+\]|[*†¹²³⁰⁴-⁹\p{Extended_Pictographic}\p{Emoji_Modifier}\u200d\ufe0f])"
 _CANDIDATE = regex.compile(
-    rf"(?P<marks>{_MARK}++)(?P<closers>[\p{{Pe}}\p{{Pf}}]*+(?:[\p{{Pi}}'\"]++(?!\w))?+(?:\s»(?!\w))?+)(?P<gap>\s*+)|\n++"
+    rf"(?P<marks>(?P<typed>{_TYPED_STOP})|{_MARK}++)(?P<closers>{_CLOSERS}){_NOTES}*+(?P<gap>\s*+)|\n++"
 )
-_QUOTE_OR_BRACKET = regex.compile(r"[\p{Ps}\p{Pe}\p{Pi}\p{Pf}\"\n]|\B'|'\B")
+_NOT_FOR_SENTENCEX = regex.compile(rf"{_NOTES}|[\p{{Ps}}\p{{Pe}}\p{{Pi}}\p{{Pf}}\"\n]|\B'|'\B")
+
+# The next are matched at a mark.
+_RUN_TOGETHER = regex.compile(r"(?:(?<=(?<!\S)\p{Ll}{3,30})\.|(?<=(?<!\S)\p{L}{2,30})[!?]+)\p{Lu}\p{Ll}*+[,']?(?!\S)")
+_ABBREVIATED = regex.compile(  # where sentencex has no list, or a gap in it
+    r"(?<=(?<![^\s.(])(?:approx|ca|TP|Mme|डॉ|प्रो|திரு|\p{Tamil}\p{M}?|[\p{Arabic}\p{Bengali}])|[\p{Thai}\p{Lao}])\.(?!\.)"
+)
+_INITIAL = regex.compile(r"(?<=(?<![^\s.(])\p{Lu})\.(?!\.)")
+_ORDINAL = regex.compile(r"(?<=(?<!\S)\d\d?)\.(?!\.)")
+_SHORT_WORD_THEN_LOWER_CASE = regex.compile(r"(?<=(?<!\S)\p{L}{1,4})\. \p{Ll}")
+_WITHIN_CJK_SENTENCE = regex.compile(r"(?<=[\p{Latin}\d])．\S|(?<=《[^》]{0,30}).")  # ３．５, or a title
+_AFTER_A_QUOTATION = ("と", "って", "を", "が", "の", "に", ",")
+_DOTTED_ORDINALS = {"cs", "da", "de", "dsb", "et", "fi", "hr", "hsb", "hu", "is", "lv", "no", "pl", "sk", "sl", "tr"}
+
 _IS_CJK = regex.compile(f"[{_CJK}]")
 _ENDS_IN_CJK = regex.compile(rf"[{_CJK}][\p{{Pe}}\p{{Pf}}\"]*\Z", regex.REVERSE)
 _SPACE_FOR_A_STOP = regex.compile(r"(?<=[\p{Thai}\p{Lao}]) (?=[\p{Thai}\p{Lao}])(?![ๆໆ])")
@@ -45,19 +62,27 @@ def split_sentences(text: str, language: str, long_line: int | None = None) -> l
 def _boundaries(text: str, language: str) -> Iterator[int]:
     """Where each sentence but the first begins."""
     candidates = [found for found in _CANDIDATE.finditer(text) if found.end() < len(text)]
-    accepted = _sentence_ends(text, language) if candidates else set()
+    if not candidates:
+        return
+    language = primary_language(language)
+    accepted, no_stops = _sentence_ends(text, language), [_ABBREVIATED]
+    no_stops += [_INITIAL] * (language != "en") + [_ORDINAL] * (language in _DOTTED_ORDINALS)
+    no_stops += [_SHORT_WORD_THEN_LOWER_CASE] * text[0].isupper()
     for found in candidates:
-        marks, following = found["marks"], text[found.end() : found.end() + 2]
+        marks, following, at = found["marks"], text[found.end() : found.end() + 2], found.start()
         if not marks or "\n" in found["gap"]:  # a line break, unless it only wraps a sentence
             ends = not following[0].islower() or found.end("marks") in accepted
-        elif following.startswith(("と", "って", ",")) and found["closers"]:  # a quotation within a sentence
+        elif following.startswith(_AFTER_A_QUOTATION) and found["closers"]:
             ends = False
-        elif not marks.isascii():
-            ends = True
-        elif not found["gap"]:  # ASP.NET, unless the script has no spaces
-            ends = marks != ";" and bool(_IS_CJK.match(text, max(found.start() - 1, 0)) and _IS_CJK.match(following))
-        else:  # "Why?" he asked... and left.
-            goes_on = following[0].islower() and bool(found["closers"] or marks.startswith(".."))
+        elif marks.startswith(("…", "..")):  # He asked... and left.
+            ends = bool(found["gap"]) and following[0].isupper() and following != "I "
+        elif found["typed"] or not marks.isascii():
+            ends = not _WITHIN_CJK_SENTENCE.match(text, at)
+        elif not found["gap"]:  # not ASP.NET, but "It ran.Then it sat.", and in a script without spaces
+            unspaced = marks != ";" and _IS_CJK.match(text, max(at - 1, 0)) and _IS_CJK.match(following)
+            ends = bool(unspaced or _RUN_TOGETHER.match(text, at))
+        else:  # "Why?" he asked.
+            goes_on = (following[0].islower() and found["closers"]) or any(rule.match(text, at) for rule in no_stops)
             ends = found.end("marks") in accepted and not goes_on
         if ends:
             yield found.end()
@@ -67,8 +92,8 @@ def _sentence_ends(text: str, language: str) -> set[int]:
     """sentencex knows each language's abbreviations. It is shown no quotes, as it would leave a speech in one piece."""
     import sentencex
 
-    bare = _QUOTE_OR_BRACKET.sub(" ", text)
-    found = sentencex.get_sentence_boundaries(primary_language(language), bare)
+    bare = _NOT_FOR_SENTENCEX.sub(lambda found: " " * len(found[0]), text)
+    found = sentencex.get_sentence_boundaries(language, bare)
     return {sentence["start_index"] + len(sentence["text"].rstrip()) for sentence in found}
 
 

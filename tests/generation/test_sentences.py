@@ -26,11 +26,29 @@ from tests.helpers import CORPORA
         ("bo", "ང་འགྲོ། |ཁོ་ཡོང་།"),
         ("zh", "他来了。|“她走了？”|“好!|对。”"),
         ("ja", "晴れだ。|「はい。」と言った。|雨だ！"),
+        ("en", "A man walks… |A dog runs.[1] |A cat sits.😀 |It naps.* |It wakes.|A hen runs!|It stops."),
+        ("en", "A man in approx. 5 feet of water reads java.util.List and St.Louis... I think. |2 men watch."),
+        ("de", "Im 19. Jahrhundert gab es den 1. FC Köln nicht. |Er kam 1948. |Gut."),
+        ("fr", "Elle voit M. Dupont. |Il part."),
+        ("ru", "Это 37 млрд. долл. в год. |Много."),
+        ("vi", "Tôi ở TP. Hồ Chí Minh. |Anh ở đâu?"),
+        ("ar", "جاء د. أحمد اليوم. |ذهب علي."),
+        ("ta", "திரு. மு. கருணாநிதி வந்தார். |அவர் சென்றார்."),
+        ("th", "ดร. สมชายเกิด พ.ศ. 2500"),
+        ("my", "သူလာသည်၊ ငါသွားသည်။ |ကောင်းသည်။"),
+        ("hy", "Նա եկավ: |Նա գնաց։ |Լավ"),
+        ("am", "ሰላም ነው:: |ደህና"),
+        ("zh", "我看了《你好！李焕英》。|很好。"),
+        ("ja", "３．５ドルでＵ．Ｓ．Ａ．に行く。|（すごい！）を見た。"),
         ("xx", "Mr. Smith left. |他来了。|好。"),
     ],
 )
 def test_sentences_end_where_a_reader_would_end_them(language, marked):
     assert split_sentences(marked.replace("|", ""), language) == [part.strip() for part in marked.split("|")]
+
+
+def test_a_bar_ends_a_hindi_sentence_and_a_title_does_not():
+    assert split_sentences("डॉ. राम आया| वह गया|", "hi") == ["डॉ. राम आया|", "वह गया|"]
 
 
 def test_thai_is_divided_at_its_spaces_only_when_it_is_longer_than_training_lines():

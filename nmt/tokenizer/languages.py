@@ -2,6 +2,7 @@
 
 import functools
 import re
+import tarfile
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,8 +32,11 @@ _COMPRESSION = {"gz", "bz2", "xz", "zst", "zip", "tgz"}
 _ROLES = {
     *("src", "tgt", "trg", "ref", "hyp", "sys", "in", "inp", "out", "doc", "sum", "art", "abs", "ans"),
     *("dev", "val", "trn", "tst", "all", "old", "big", "bak", "tmp", "log", "csv", "tsv", "tmx", "xml"),
+    *("res", "lst", "org", "sub", "tab", "tag"),
 }
 _FORMATS = {"txt", "text", "md", "dat", "sgm", "raw", "clean", "norm", "tok", "detok", "lc", "tc", "bpe", "sp", "spm"}
+_FORMATS |= {"seg", "low", "cut"}
+_VARIETIES = {"zh-tw", "fr-ca", "fr-ch", "fr-be", "de-ch", "nl-be"}  # not pairs with Twi, Catalan and the like
 _CODE_IN_A_NAME = re.compile(r"[A-Za-z]{2,3}([_-]([A-Za-z]{2,4}|\d{3})){0,2}")
 
 
@@ -174,13 +178,7 @@ def best_match(code: str, known: Iterable[str], *, any_region: bool = False) -> 
 
 def _extensions(path: str | Path) -> list[str]:
     extensions = Path(path).name.split(".")[1:]
-    if not extensions or extensions[-1].lower() not in _COMPRESSION:
-        return extensions
-    extensions.pop()
-    # `tar` is also Tarahumara: a.tar.gz and a.es-tar.tar.gz are its text, but a.en.tar.gz is an archive of English.
-    if extensions[1:] and extensions[-1] == "tar" and is_standard(extensions[-2]) and "tar" not in extensions[-2]:
-        extensions.pop()
-    return extensions
+    return extensions[:-1] if extensions and extensions[-1].lower() in _COMPRESSION else extensions
 
 
 def extension_of(path: str | Path) -> str:
@@ -195,6 +193,10 @@ def language_of(name: str | Path, known: Collection[str] = ()) -> str | None:
     """
     file, _, field = str(name).rpartition("#")
     endings = [field.rpartition(".")[2].strip()] if file and not Path(name).exists() else _extensions(name)
+    if endings[-1:] == ["tar"] and Path(name).is_file() and tarfile.is_tarfile(name):  # or it is Rarámuri
+        endings.pop()
+    if endings[1:] and endings[-1] not in known and _is_rare_code(endings[-1]) and _is_common_code(endings[-2]):
+        endings.pop()  # in train.en.new, `new` is more likely a word than Newari
     for depth, ending in enumerate(reversed(endings)):
         if ending in known and ending != UNNAMED:
             return ending
@@ -207,9 +209,19 @@ def language_of(name: str | Path, known: Collection[str] = ()) -> str | None:
     return None
 
 
+def _is_common_code(ending: str) -> bool:
+    """Of a language that has a code of two letters."""
+    is_code = _CODE_IN_A_NAME.fullmatch(ending) and ending.lower() not in _ROLES | _FORMATS and not _is_pair(ending)
+    return bool(is_code) and is_standard(ending) and len(primary_language(ending)) == 2
+
+
+def _is_rare_code(ending: str) -> bool:
+    return len(ending) == 3 and ending.isalpha() and ending.lower() not in _ROLES and not _is_common_code(ending)
+
+
 def _is_pair(ending: str) -> bool:
     """`en-de` is two languages, whereas `en-DE`, `en-us` and `pt-br` are one."""
     first, _, second = ending.replace("_", "-").partition("-")
     if not (second.islower() and len(second) <= 3 and is_standard(second)) or first == second:
         return False
-    return not LIKELY_SUBTAGS.get(first, "").endswith(f"-{second.upper()}") and ending != "zh-tw"
+    return not LIKELY_SUBTAGS.get(first, "").endswith(f"-{second.upper()}") and f"{first}-{second}" not in _VARIETIES

@@ -1,5 +1,6 @@
 """Codes are compared as languages, and every command reads a file's name alike."""
 
+import tarfile
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -65,8 +66,14 @@ def test_the_primary_language_and_the_script():
     [
         ("a.EN.gz", "en"),
         ("a.en.zip", "en"),
-        ("a.en.tar.gz", "en"),
         ("a.es-tar.tar.gz", "tar"),
+        ("a.en.new", "en"),
+        ("a.new", "new"),
+        ("a.es-shp.shp", "shp"),
+        ("a.de.seg", "de"),
+        ("a.lst", None),
+        ("a.zh_tw", "zh_tw"),
+        ("a.fr-ca", "fr-ca"),
         ("a.zip", None),
         ("a.pt_BR", "pt_BR"),
         ("a.pt-br", "pt-br"),
@@ -122,3 +129,11 @@ def test_a_name_that_contradicts_the_model_is_refused_unless_the_language_is_sta
         languages_for(model, ("test.de", None))
     with pytest.raises(ConfigError, match=r"test\.fr is in fr, but the model writes de"):
         languages_for(model, ("test.en", None), ("test.fr", None))
+
+
+def test_an_archive_is_not_taken_for_raramuri(tmp_path):
+    for name in ("a.tar.gz", "a.en.tar.gz"):
+        with tarfile.open(tmp_path / name, "w:gz") as archive:
+            archive.add(__file__, "text")
+    (tmp_path / "b.tar").write_text("Kuira ba.\n")
+    assert [language_of(tmp_path / name) for name in ("a.tar.gz", "a.en.tar.gz", "b.tar")] == [None, "en", "tar"]

@@ -80,7 +80,19 @@ def resolve_corpora(
     for spec in dev:
         if unknown := [code for code in languages_of([spec]) if code not in known]:
             raise ConfigError(f"The dev set {spec.source} is in {unknown[0]}, which no training corpus is in.")
+    if not any(corpus.source_language or corpus.target_language for corpus in data.dev):
+        _refuse_swapped(dev, directions_of(train))
     return train, dev
+
+
+def _refuse_swapped(dev: Sequence[CorpusSpec], trained: Sequence[Direction]) -> None:
+    """The best model would be chosen by a direction that the run does not train."""
+    for spec in () if any(spec.direction in trained for spec in dev) else dev:
+        if (back := replace(spec.direction, source=spec.direction.target, target=spec.direction.source)) in trained:
+            raise ConfigError(
+                f"The dev set {spec.source} is {spec.direction}, but training is {back}. Swap its source and target "
+                "or, if that is meant, state its `source_language` and `target_language`."
+            )
 
 
 def _stated_codes(corpus: CorpusConfig) -> Codes:

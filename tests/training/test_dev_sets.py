@@ -205,3 +205,10 @@ def test_the_api_refuses_the_numbers_of_examples_that_the_command_line_does(exam
     with pytest.raises(ConfigError, match="from 1 to 1,000"):
         nmt.inspect({"data": {"train": [pair("dev")]}}, examples=examples)
     assert "from 1 to 1,000" in cli("inspect", "--text", DATA / "mono.en", "--examples", 0, fails=True)
+
+
+def test_a_dev_set_whose_sides_are_swapped_is_refused_unless_its_languages_are_stated(tmp_path):
+    swapped = dict(zip(("target", "source"), pair("dev").values(), strict=True))
+    with pytest.raises(ConfigError, match="Swap its source and target"):
+        nmt.inspect(settings(tmp_path, dev=[swapped]))
+    assert "de -> en" in nmt.inspect(settings(tmp_path, dev=[swapped | {"source_language": "de"}])).plain

@@ -219,3 +219,25 @@ def test_a_workbook_that_is_too_large_or_cut_short_is_refused(tmp_path, monkeypa
     path.write_bytes(path.read_bytes()[:-99])
     with pytest.raises(DataError, match="cannot be read as a workbook"):
         list(read_lines(f"{path}#en"))
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "English\tDeutsch",
+        "English (US)\tGerman (Germany)",
+        "Source Segment\tTarget Segment",
+        "inputs\ttargets",
+        "# en\tde",
+    ],
+)
+def test_a_header_in_other_words_is_no_example_either(tmp_path, header):
+    (tmp_path / "a.tsv").write_text(f"{header}\nA dog.\tEin Hund.\nA cat.\tEine Katze.\n")
+    with pytest.raises(DataError, match="looks like a header"):
+        list(read_lines(f"{tmp_path}/a.tsv#1"))
+
+
+@pytest.mark.parametrize("top", ["Languages:,en,de\nid,en,de\n1,", "Corpus en, de\n\nen,de\n"])
+def test_a_title_that_names_the_fields_is_not_the_header(tmp_path, top):
+    (tmp_path / "a.csv").write_text(f"{top}A dog.,Ein Hund.\n")
+    assert [list(read_lines(f"{tmp_path}/a.csv#{field}")) for field in ("en", "de")] == [["A dog."], ["Ein Hund."]]

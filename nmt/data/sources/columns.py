@@ -17,8 +17,20 @@ HEAD_ROWS = 30  # in which to look for the header and the separator
 _COLUMN_WORDS = {
     *("id", "idx", "index", "unnamed", "label", "score", "quality", "lang", "language", "column", "col"),
     *("source", "src", "target", "tgt", "trg", "input", "output", "reference", "ref", "hypothesis", "original"),
-    *("text", "sentence", "sent", "string", "translation", "paraphrase", "question", "answer", "prompt", "response"),
-    *("article", "document", "dialogue", "summary", "highlights", "abstract", "title", "headline"),
+    *(
+        "text",
+        "sentence",
+        "sent",
+        "string",
+        "segment",
+        "translation",
+        "paraphrase",
+        "question",
+        "answer",
+        "prompt",
+        "response",
+    ),
+    *("article", "document", "dialogue", "summary", "highlight", "abstract", "title", "headline"),
 }
 
 
@@ -102,16 +114,28 @@ def _is_header(first: Row, others: Sequence[Row]) -> bool:
     if all(any(" " in cell for cell in row) for row in others):
         # Many short words are the code of some small language, so those count only above sentences.
         unknown = [name for name in unknown if not (name.islower() and is_standard(name))]
+        if known and len(others) > 1:  # such as a language's own name for itself
+            unknown = [name for name in unknown if " " in name]
     return bool(known) and not unknown
 
 
+def is_truer_header(below: Row, above: Row) -> bool:
+    """Of two neighbouring rows that both have a field's name: whether the upper one is only a title."""
+    names = [cell.strip() for cell in below if not is_blank(cell)]
+    return len(names) > 1 and list(below) != list(above) and all(map(_is_column_name, names))
+
+
 def _is_column_name(cell: str) -> bool:
-    """Such as `sentence1`, `Source text`, `deu_Latn` or `English`."""
+    """Such as `sentence1`, `Source text`, `inputs`, `# deu_Latn` or `English (US)`."""
+    cell = re.sub(r"^#\s*|\s*\(.*\)$", "", cell)
     words = re.findall(r"[^\W\d_]+", cell)
     if not 0 < len(words) <= 3:
         return False
     is_code = " " not in cell and not cell.istitle() and is_standard(cell) and len(primary_language(cell)) == 2
-    known = [word.lower() in _COLUMN_WORDS or word.lower() in _language_names() for word in words]
+    known = [
+        bool({word, word.removesuffix("s")} & _COLUMN_WORDS) or word in _language_names()
+        for word in map(str.lower, words)
+    ]
     return is_code or (all(known) if " " in cell else any(known))
 
 

@@ -12,6 +12,7 @@ from nmt.data.sources.columns import (
     column_named,
     column_numbered,
     is_blank_row,
+    is_truer_header,
     missing_field,
     values_in,
 )
@@ -201,4 +202,8 @@ def _header(head: list[str], field: str, usual: str, name: str) -> tuple[str, in
         first = next((line for line in head if not is_blank(line)), "")
         raise missing_field(field, max((names_in(first, separator) for separator in _separators(usual)), key=len), name)
     _, number, separator = min(found, key=lambda candidate: candidate[:2])
+    below = next((later for later, line in enumerate(head, 1) if later > number and not is_blank(line)), None)
+    for _, later, other in found:
+        if later == below and is_truer_header(names_in(head[later - 1], other), names_in(head[number - 1], separator)):
+            return other, later
     return separator, number

@@ -14,6 +14,7 @@ from nmt.data.sources.columns import (
     column_named,
     column_numbered,
     is_blank_row,
+    is_truer_header,
     listed,
     missing_field,
     values_in,
@@ -95,6 +96,8 @@ def _header(head: list[Row], field: str, name: str) -> tuple[int, int] | None:
     """The row and the column of the field's name. A row of several cells wins over a title that is that name."""
     columns = [] if field.isdecimal() else [column_named(field, row, name) for row in head]
     found = [(index, column) for index, column in enumerate(columns) if column is not None]
+    if found[1:] and all(map(is_blank_row, head[found[0][0] + 1 : found[1][0]])):
+        found = found[1:] if is_truer_header(head[found[1][0]], head[found[0][0]]) else found
     return min(found, key=lambda place: _width([head[place[0]]]) == 1, default=None)
 
 

@@ -97,3 +97,8 @@ def test_broken_sgml_is_refused(tmp_path, content, message):
     (tmp_path / "a.sgm").write_text(content)
     with pytest.raises(DataError, match=message):
         list(read_lines(tmp_path / "a.sgm"))
+
+
+def test_sgml_has_its_numbered_characters_spelt_out(tmp_path):
+    (tmp_path / "a.sgm").write_text('<seg id="1">caf&#233; &#xe9; &amp;lt; R&D &copy</seg>\n')
+    assert list(read_lines(tmp_path / "a.sgm")) == ["café é &lt; R&D &copy"]

@@ -9,7 +9,7 @@ import zipfile
 import pytest
 from fsspec.compression import zstd
 
-from nmt.data.sources.lines import MAX_LINE_BYTES, arriving_lines
+from nmt.data.sources.lines import MAX_LINE_BYTES, arriving_lines, is_blank
 from nmt.data.sources.text import files_of, read_aligned, read_lines
 from nmt.errors import DataError
 from tests.helpers import write_lines
@@ -219,3 +219,13 @@ def test_what_a_config_says_of_text_in_memory_is_no_file():
 def test_fingerprints_are_those_that_released_checkpoints_hold(tmp_path, name, recorded):
     (tmp_path / name.partition("#")[0]).touch()
     assert files_of(tmp_path / name)[0].fingerprint(lambda path: "hash") == ("hash", *recorded)
+
+
+def test_a_line_of_invisible_characters_is_blank():
+    assert list(map(is_blank, ["\u200b", " \ufeff\u200e", "\u200ba", "\xad."])) == [True, True, False, False]
+
+
+def test_lines_that_end_in_cr_are_refused_even_with_a_last_lf(tmp_path):
+    (tmp_path / "a.en").write_bytes(b"one\rtwo\rthree\n")
+    with pytest.raises(DataError, match="CR alone"):
+        list(read_lines(tmp_path / "a.en"))

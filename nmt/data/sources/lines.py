@@ -13,6 +13,7 @@ MAX_LINE_BYTES = 2**24
 _BLOCK_BYTES = 2**16
 _PEEKED_BLOCKS = 16
 _PAUSE_SECONDS = 0.02
+_UNSEEN = " \t\xa0\xad\u200b\u200c\u200d\u200e\u200f\u2060\u3000\ufeff"
 # UTF-32 comes first, since one of its marks begins as UTF-16's does.
 _MARKS = {"UTF-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "UTF-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)}
 
@@ -26,7 +27,7 @@ def arriving_lines(stream: BufferedIOBase, name: str) -> Iterator[str | None]:
 
 
 def is_blank(line: str) -> bool:
-    return not line or line.isspace()
+    return not line or line.isspace() or (line[0] in _UNSEEN and not line.strip(_UNSEEN))
 
 
 def utf8_blocks(stream: BufferedIOBase, name: str, *, is_markup: bool = False) -> Iterator[bytes]:
@@ -55,7 +56,7 @@ def peeked(blocks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
 
 def line_blocks(blocks: Iterable[bytes], name: str) -> Iterator[list[str]]:
     """The lines that each block of UTF-8 completes."""
-    number, pending = 1, bytearray()
+    number, pending, lines = 1, bytearray(), list[str]()
     for block in blocks:
         if (nul := block.find(0)) >= 0:
             number += block.count(b"\n", 0, nul)
@@ -71,7 +72,8 @@ def line_blocks(blocks: Iterable[bytes], name: str) -> Iterator[list[str]]:
             number, pending = number + len(lines), bytearray()
             yield lines
         pending += rest
-    if number == 1 and b"\r" in pending.rstrip():
+    is_one_line_of_many = number == 2 and not pending and lines[0].count("\r") > 1  # an editor added the last LF
+    if is_one_line_of_many or (number == 1 and b"\r" in pending.rstrip()):
         raise DataError(f"{name} ends its lines with CR alone. Save it with LF or CRLF line ends.")
     if pending:
         yield _split(pending, number, name)

@@ -1,11 +1,11 @@
 """The segments of a TMX translation memory, and of a test set in WMT's SGML."""
 
 import functools
+import html
 import itertools
 import re
 from collections.abc import Iterator
 from typing import Any
-from xml.sax.saxutils import unescape
 
 from nmt.data.sources.columns import listed
 from nmt.data.sources.lines import MAX_LINE_BYTES, line_blocks, utf8_blocks
@@ -15,6 +15,7 @@ from nmt.tokenizer.languages import same_language, script_of, variety_of
 
 _XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
 _INLINE_CODES = ("{*}bpt", "{*}ept", "{*}it", "{*}ph", "{*}ut")  # they hold the original's formatting, not text
+_ENTITY = re.compile(r"&(amp|lt|gt|quot|apos|#\d{1,7}|#[xX][0-9a-fA-F]{1,6});")
 _SGML_TAG = re.compile(r"(?i)<(/?seg|doc)((?:\s[^<>]*)?)>")
 
 
@@ -96,7 +97,7 @@ def read_sgml(file: OpenFile, field: str) -> Iterator[str]:
             if (tag == "/seg") != (segment is not None):
                 raise DataError(f"A <seg> is left open, or closed twice, by line {number:,} of {file.name}. Mend it.")
             if segment is not None:
-                yield unescape(segment.strip(), {"&quot;": '"', "&apos;": "'", "&#39;": "'"})
+                yield _ENTITY.sub(lambda entity: html.unescape(entity[0]), segment.strip())
                 segments += 1
             elif tag == "doc":
                 _require_new_document(attributes, documents, file.name)

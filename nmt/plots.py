@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nmt.errors import ConfigError, path_suggestion, require_choice, suggestion
+from nmt.paths import user_path
 from nmt.runtime.files import staged
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ def _figure(output: str | Path, width: float, height: float) -> Iterator["Figure
     import matplotlib
     from matplotlib.figure import Figure
 
-    path = Path(output).expanduser()
+    path = user_path(output)
     if path.suffix.lower() not in _PICTURES:
         raise ConfigError(f"{path} is not named as a picture. End it in {', '.join(_PICTURES)}.")
     # Without parse_math, a $ in a user's text would be read as a formula.
@@ -55,7 +56,7 @@ def plot_curves(
     )
     if not runs:
         raise ConfigError("There is no run to plot. Give at least one run folder.")
-    logs, (key, unit, label) = [_rows(Path(run).expanduser()) for run in runs], AXES[x]
+    logs, (key, unit, label) = [_rows(user_path(run)) for run in runs], AXES[x]
     known = list(dict.fromkeys(name for rows in logs for row in rows for name in row))
     for name in metrics:
         if name not in known:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from nmt.errors import ConfigError
+from nmt.paths import user_path
 from nmt.runtime.launch import is_first_process
 from nmt.runtime.terminal import printable, progress_bar
 
@@ -36,7 +37,7 @@ def line_writer(output: str | None, inputs: list[str]) -> Iterator[Callable[[str
     if output in (None, "-"):
         yield print_text
         return
-    path = Path(output).expanduser()
+    path = user_path(output)
     if path.is_file() and any(path.samefile(shard.path) for name in inputs for shard in files_of(name)):
         raise ConfigError(f"{output} is an input too, and would be overwritten. Choose another --output.")
     if path.is_dir() or output.endswith(("/", os.sep)):
@@ -47,7 +48,7 @@ def line_writer(output: str | None, inputs: list[str]) -> Iterator[Callable[[str
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             written = path if _is_stream(path) else stack.enter_context(staged(path.resolve()))
-            file = stack.enter_context(written.open("ab"))
+            file = stack.enter_context(written.open("ab" if written is path else "wb"))  # a zip is written out of order
         except OSError as error:
             raise ConfigError(f"{output} cannot be written: {error.strerror}. Choose another --output.") from None
         compressed = stack.enter_context(compr[infer_compression(output)](file, mode="w"))

@@ -17,6 +17,7 @@ from nmt.config.parsing import dump_yaml, parse_scalar, parse_value, parse_yaml
 from nmt.config.schema import Config, CorpusConfig
 from nmt.errors import ConfigError, path_suggestion, suggestion
 from nmt.in_memory import InMemoryText
+from nmt.paths import user_path
 
 ConfigSource = Config | Mapping[str, Any] | str | os.PathLike[str] | None
 Overrides = str | Iterable[str] | Mapping[str, Any]
@@ -41,7 +42,7 @@ def load_with_keys(*sources: ConfigSource, overrides: Overrides = ()) -> tuple[C
         merged = OmegaConf.create({}, flags=dict(_OBJECTS))
         for source in sources:
             if source is not None:
-                given = source if isinstance(source, Config | Mapping) else _read(Path(source).expanduser())
+                given = source if isinstance(source, Config | Mapping) else _read(user_path(source))
                 merged.merge_with(OmegaConf.create(_prepared(given, Config, "", columns), flags=dict(_OBJECTS)))
         for key, value in _keys_and_values(overrides):
             OmegaConf.update(merged, key, _prepared(value, _type_at(key), key, columns))

@@ -9,6 +9,7 @@ from nmt.checkpoint.checkpoints import Checkpoints
 from nmt.editing.saved import Saved
 from nmt.errors import ConfigError, ModelError, path_suggestion
 from nmt.models.info import ModelInfo
+from nmt.paths import user_path
 from nmt.runtime.files import new_folder
 from nmt.runtime.terminal import showing_logs
 
@@ -18,7 +19,7 @@ log = logging.getLogger(__name__)
 @showing_logs()
 def average(models: Sequence[str | Path], output: str | Path, *, last: int | None = None) -> Path:
     """Saves the mean in the new folder `output`. A single run folder stands for its checkpoints, or the `last` ones."""
-    hint = path_suggestion(Path(models[0]).expanduser()) if models else ""
+    hint = path_suggestion(user_path(models[0])) if models else ""
     models = _checkpoints(models, last) if len(models) == 1 or last else models
     if len(models) < 2:
         raise ConfigError(f"Averaging needs two models, or a run that has kept two checkpoints (see train.keep).{hint}")
@@ -39,7 +40,7 @@ def average(models: Sequence[str | Path], output: str | Path, *, last: int | Non
 def _checkpoints(runs: Sequence[str | Path], last: int | None) -> list[Path]:
     if len(runs) != 1:
         raise ConfigError("--last picks checkpoints from one run folder. Give just that.")
-    checkpoints = Checkpoints(Path(runs[0]).expanduser())
+    checkpoints = Checkpoints(user_path(runs[0]))
     if last and len(checkpoints.steps()) < last:
         raise ConfigError(f"{runs[0]} has kept {len(checkpoints.steps())} checkpoints, not {last}. See train.keep.")
     return [checkpoints.path(step) for step in checkpoints.steps()[-(last or 0) :]]

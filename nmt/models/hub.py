@@ -10,6 +10,7 @@ from pathlib import Path
 from nmt.errors import ModelError, path_suggestion
 from nmt.models.stock_config import family_of
 from nmt.models.weights import WEIGHT_SETS
+from nmt.paths import user_path
 from nmt.runtime.files import read_json
 
 CONFIG = "config.json"
@@ -24,7 +25,7 @@ _OTHER_FORMATS = {"tf_model*.h5": "TensorFlow", "flax_model*.msgpack": "Flax", "
 
 
 def find_model(name: str | Path) -> Path:
-    path = Path(name).expanduser()
+    path = user_path(name)
     folder = next((folder for folder in (path, path / "model") if (folder / CONFIG).is_file()), path)
     _refuse_other_weights(folder, [file.name for file in folder.glob("*")])
     if (folder / CONFIG).is_file():

@@ -28,6 +28,7 @@ from nmt.models.families import FAMILIES
 from nmt.models.hub import hub_name
 from nmt.models.info import ModelInfo
 from nmt.models.transformer import DropoutConfig
+from nmt.paths import user_path
 from nmt.planning import resuming
 from nmt.planning.corpora import MAX_UNFIT_SHARE, Corpora, prepare_corpora
 from nmt.planning.model_info import describe_model
@@ -62,7 +63,7 @@ class Plan:
 
     @property
     def folder(self) -> Path:
-        return Path(str(self.config.output)).expanduser()
+        return user_path(str(self.config.output))
 
     @property
     def measure_changed(self) -> bool:

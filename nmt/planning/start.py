@@ -19,6 +19,7 @@ from nmt.models.folder import read_info
 from nmt.models.hub import find_model
 from nmt.models.info import ModelInfo
 from nmt.models.weights import StateDict, weight_files
+from nmt.paths import user_path
 from nmt.planning import resuming
 from nmt.runtime.files import file_hash, key_of
 from nmt.tokenizer.prefix import default_prefix, prefixes_for, quoted, spaced
@@ -106,7 +107,7 @@ def _resumed_start(request: Request, resumed: Checkpoint, cache: Cache) -> Start
         resuming.refuse_other_run(resumed, f"its model.init is {saved.config.model.init}, not {config.model.init}")
 
     model, path = InitialModel(resumed.folder, read_info(resumed.folder)), config.tokenizer.path
-    is_gone = path == saved.config.tokenizer.path and not Path(path or "").expanduser().exists()
+    is_gone = path == saved.config.tokenizer.path and not user_path(path or "").exists()
     tokenizer = _tokenizer(None if is_gone else path, model)
     prefixes = {index: spaced(corpus.prefix) for index, corpus in enumerate(saved.config.data.train)}
     try:
@@ -136,7 +137,7 @@ def _init_path(config: Config) -> Path | None:
 
 
 def _checkpoint_path(name: str) -> Path:
-    path = Path(name).expanduser()
+    path = user_path(name)
     if (path / RECORD).exists() and not damage_in(path):
         return path
     if newest := Checkpoints(path).newest_intact():
@@ -152,7 +153,7 @@ def _init_hash(folder: Path | None) -> str | None:
 
 
 def _tokenizer(path: str | None, model: InitialModel | None) -> Tokenizer | None:
-    named = load_tokenizer(Path(path).expanduser()) if path else None
+    named = load_tokenizer(user_path(path)) if path else None
     if named and model and not (own := model.info.tokenizer).extends(named):
         raise ConfigError(
             f"tokenizer.path ({path}, hash {named.hash[:12]}) is not the tokenizer of {model.folder} (hash "

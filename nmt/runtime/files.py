@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from nmt.errors import ConfigError, ModelError
+from nmt.paths import user_path
 
 PARTIAL = ".partial"
 _LEFT_ASIDE = f".*[0-9]{PARTIAL}"
@@ -124,7 +125,7 @@ def key_of(*parts: object) -> str:
 @contextmanager
 def new_folder(output: str | Path) -> Iterator[Path]:
     """Like `staged`, for a folder that a user named. One that holds anything is refused."""
-    path = Path(output).expanduser().resolve()
+    path = user_path(output).resolve()
     _require_vacant(path, output)
     if path.is_dir():
         # It is filled, not replaced: it has its own mode, and may be a mount point or a shell's working directory.

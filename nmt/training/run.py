@@ -17,6 +17,7 @@ from nmt.data.transforms.custom import TextTransform
 from nmt.errors import RunError
 from nmt.models.factory import create_model
 from nmt.models.trainable import choose_trainable, store_frozen_layers_in
+from nmt.paths import user_path
 from nmt.planning import resuming
 from nmt.planning.budget import sustained_flops
 from nmt.planning.description import describe_corpora, describe_run
@@ -67,7 +68,7 @@ class Result:
 def train(request: Request, command: Command, extensions: Extensions) -> Result:
     check_callbacks(extensions.callbacks)
     request = replace(request, config=replace(request.config, output=request.config.output or f"runs/{command}"))
-    folder = Path(str(request.config.output)).expanduser()
+    folder = user_path(str(request.config.output))
     with ExitStack() as stack:
         cluster = stack.enter_context(closing(Cluster(request.config.device)))
         stack.enter_context(restoring_torch_rng(cluster.device))

@@ -11,6 +11,7 @@ import pytest
 import sacrebleu
 
 import nmt
+from nmt.data.sources.text import read_lines
 from tests.helpers import DATA, TINY, command, config_file, lines_of, pair, run, settings, write_lines
 
 SMALL = [*(f"model.{name}={size}" for name, size in TINY.items()), "train.steps=2", "train.batch_tokens=128"]
@@ -246,3 +247,10 @@ def test_generate_asks_about_a_file_that_is_named_for_another_language(cli, trai
     file = write_lines(tmp_path / "test.de", ["A dog."])
     assert "is in de, but the model reads en" in cli("generate", trained, "--input", file, fails=True)
     assert cli("generate", trained, "--input", file, "--from", "en") == cli("generate", trained, stdin=b"A dog.")
+
+
+@pytest.mark.parametrize("name", ["~draft.txt", "out.zip"])
+def test_an_output_is_written_under_its_name_and_reads_back(cli, trained, tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    cli("generate", trained, "--output", name, stdin=b"42\n7\n")
+    assert list(read_lines(tmp_path / name)) == ["42", "7"]

@@ -20,6 +20,7 @@ from nmt.models.info import ModelInfo
 from nmt.models.transformer import ACTIVATIONS
 from nmt.models.weights import BIAS, TABLE, StateDict, own_names, read_tensors, weight_files
 from nmt.models.yanmtt import converted_config, require_convertible, why_convert
+from nmt.paths import user_path
 from nmt.runtime.files import new_folder, read_json, write_json
 from nmt.tokenizer.foreign import load_foreign_tokenizer
 from nmt.tokenizer.template import as_tuned_in_yanmtt
@@ -44,7 +45,7 @@ def from_yanmtt(
     A checkpoint with no `_deploy` folder beside it needs its `tokenizer` folder and its `heads` or, if it was tuned
     from an `official` model, that model's name.
     """
-    path = Path(checkpoint).expanduser()
+    path = user_path(checkpoint)
     deploy = None if official else deploy_folder_of(path)
     if not (deploy or official or (tokenizer and heads)):
         raise ConfigError(
@@ -54,7 +55,7 @@ def from_yanmtt(
     require_choice("activation", activation, ACTIVATIONS)
     switches = read_json(deploy / CONFIG) if deploy else {}
     require_convertible(switches, path)
-    tokenizer_folder = Path(tokenizer).expanduser() if tokenizer else None
+    tokenizer_folder = user_path(tokenizer) if tokenizer else None
     with new_folder(output) as folder:
         weights = _weights(weight_files(path)[0] if path.is_dir() else path)
         if official:
@@ -74,7 +75,7 @@ def from_yanmtt(
 
 def needs_converting(name: str) -> bool:
     """Whether this is a checkpoint file, or a `_deploy` folder that does not load as it is."""
-    path = Path(name).expanduser()
+    path = user_path(name)
     return path.is_file() or ((path / CONFIG).is_file() and bool(why_convert(read_json(path / CONFIG), path)))
 
 

@@ -10,6 +10,7 @@ from nmt.data.cache import Cache
 from nmt.errors import ConfigError
 from nmt.interop.yanmtt.checkpoints import deploy_folder_of, from_yanmtt, needs_converting
 from nmt.interop.yanmtt.flags import refuse
+from nmt.paths import user_path
 from nmt.runtime.files import file_hash
 from nmt.tokenizer.foreign import load_foreign_tokenizer
 from nmt.tokenizer.storage import MANIFEST, save_tokenizer
@@ -49,7 +50,7 @@ def model_for(name: str, flags: Flags, default_heads: int) -> str:
         "activation": flags.get("activation_function", "gelu"),
         "scale_embedding": flags.get("scale_embedding", False),
     }
-    path = Path(name).expanduser()
+    path = user_path(name)
     contents = [file_hash(path)] if path.is_file() else []
     inputs = [contents, described, _hashes(described["tokenizer"]), _hashes(deploy_folder_of(path))]
     entry = Cache().entry("yanmtt", inputs, lambda folder: from_yanmtt(name, folder / "model", **described))

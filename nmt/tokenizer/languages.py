@@ -27,7 +27,7 @@ _MACROLANGUAGES = NORMALIZED_MACROLANGUAGES | {"nb": "no", "pbt": "ps", "quy": "
 _UNDOUBTED_SCRIPTS = DEFAULT_SCRIPTS | {"zh": "Hans"}
 _HOME_REGIONS = {"pt": "PT", "ar": "001"}  # pt_BR and ar_EG are named to set them apart from pt and ar
 
-_COMPRESSION = {"gz", "bz2", "xz", "zst", "zip", "tgz"}
+_COMPRESSION = {"gz", "bz2", "xz", "zst"}
 # Most of these are also the code of some language, but far more often they say what a file is for or how it is stored.
 _ROLES = {
     *("src", "tgt", "trg", "ref", "hyp", "sys", "in", "inp", "out", "doc", "sum", "art", "abs", "ans"),
@@ -193,7 +193,8 @@ def language_of(name: str | Path, known: Collection[str] = ()) -> str | None:
     """
     file, _, field = str(name).rpartition("#")
     endings = [field.rpartition(".")[2].strip()] if file and not Path(name).exists() else _extensions(name)
-    if endings[-1:] == ["tar"] and Path(name).is_file() and tarfile.is_tarfile(name):  # or it is Rarámuri
+    is_tar = endings[-1:] == ["tar"] and Path(name).is_file() and tarfile.is_tarfile(name)  # or it is Rarámuri
+    if is_tar or endings[-1:] in (["zip"], ["tgz"]):
         endings.pop()
     if endings[1:] and endings[-1] not in known and _is_rare_code(endings[-1]) and _is_common_code(endings[-2]):
         endings.pop()  # in train.en.new, `new` is more likely a word than Newari

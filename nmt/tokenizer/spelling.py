@@ -127,12 +127,13 @@ def vocabulary_spelling(tokenizer: Tokenizer) -> Spelling:
     merged = {use for piece in pieces for use, _ in _uses(piece, form)}
     possible = {use for use in _ORTHOGRAPHIC if chr(int(use.rpartition("+")[2], 16)) in text}
     line_break = next((mark for mark in ("\r\n", "\n") if mark in text), " ")
+    lacked = set(_APOSTROPHES) - set(text)  # quotes are too rare for a vocabulary to show which were used
     return Spelling(
         form=form,
         variants=_variants(text, form),
         kept=frozenset(merged | possible),
         line_break=line_break,
-        look_alikes=tuple((mark, other) for mark, other in sorted(_look_alikes(text).items()) if mark not in text),
+        look_alikes=tuple((mark, other) for mark, other in sorted(_look_alikes(text).items()) if mark in lacked),
         full_width=bool(_FULL_WIDTH.search(text)),
     )
 

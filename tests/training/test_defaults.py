@@ -8,7 +8,7 @@ from nmt.config.loading import load_config
 from nmt.config.request import Request
 from nmt.planning.plan import make_plan
 from nmt.tokenizer import training
-from tests.helpers import DATA, assert_same_bits, last_checkpoint, pair, rows, sample_pair, settings
+from tests.helpers import DATA, assert_same_bits, pair, rows, sample_pair, settings
 
 
 def chosen(*overrides, flops=0.0, train=None):
@@ -82,10 +82,9 @@ def test_the_steps_of_a_carried_optimizer_are_not_taken_for_repeats_of_a_new_cor
     assert chosen(*carried).model.dropout == 0.1  # on its own corpus, as before
 
 
-def test_a_model_that_already_does_the_task_is_fine_tuned_gently_and_keeps_its_score(tmp_path, trained):
-    config = {"output": tmp_path, "model": {"init": trained}, "data": {"train": [pair("test")], "dev": [pair("dev")]}}
-    result = nmt.finetune(config)
-    untrained = {"data": {"train": [pair("test")]}, "model": {"d_model": 64}, "train": {"steps": 1}}
-    fresh = nmt.finetune(untrained, {"output": tmp_path.with_name(f"{tmp_path.name}-fresh")})
-    assert last_checkpoint(result).config.train.lr < last_checkpoint(fresh).config.train.lr / 10
-    assert last_checkpoint(result).state.best_scores["bleu"] >= last_checkpoint(result).state.start_scores["bleu"] > 0
+def test_a_model_that_already_does_the_task_is_fine_tuned_gently_but_not_where_it_is_new_to_it(trained):
+    def recipe(corpus):
+        return nmt.inspect({"model": {"init": trained}, "data": {"train": [corpus]}}).plain
+
+    assert "3 epochs; muon at lr 0.0001," in recipe(pair("test"))
+    assert "20 epochs; muon at lr 0.01," in recipe(pair("test") | {"target_language": "fr"})

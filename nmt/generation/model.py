@@ -194,7 +194,7 @@ def generate_for_validation(
 
 
 def _encoded(lines: Iterable[str], spelling: Spelling, tokenizer: Tokenizer, prefix: str = "") -> Ragged:
-    return tokenizer.encode([prefix + spelling.with_line_breaks(spelling.cleaned(line)) for line in lines])
+    return tokenizer.encode([prefix + spelling.laid_out(spelling.cleaned(line)) for line in lines])
 
 
 def _line(row: object, number: int) -> str:

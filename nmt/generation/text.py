@@ -62,7 +62,7 @@ class TextGenerator:
             return []
         splits = self.split and trained_on.single_sentences
         segments = split_sentences(text, self.language, trained_on.long_line) if splits else [text]
-        return list(map(trained_on.source.with_line_breaks, segments))
+        return list(map(trained_on.source.laid_out, segments))
 
     def _generate(self, segments: Mapping[int, list[str]], incidents: Incidents) -> dict[int, list[Output]]:
         info, config = self.sequences.info, self.sequences.config

@@ -50,7 +50,7 @@ class Spelling:
     margins: tuple[str, str] = ("", "")  # the space with which most lines began and ended
 
     def cleaned(self, text: str) -> str:
-        """The same for all texts that look the same. Line breaks become LF, until `with_line_breaks`."""
+        """The same for all texts that look the same. Line breaks become LF, until `laid_out`."""
         if not (text.isascii() and text.isprintable()):
             text = _ODD_RUN.sub(self._plain, _normalized(text, self.form))
             text = unicodedata.normalize(self.form, text)  # a mark may have lost what parted it from its letter
@@ -62,7 +62,7 @@ class Spelling:
             text = text.replace(lacked, had)
         return _SPARE_SPACE.sub("", text).strip()
 
-    def with_line_breaks(self, cleaned: str) -> str:
+    def laid_out(self, cleaned: str) -> str:
         """With the training text's line breaks and margins."""
         lines = cleaned.split("\n")
         text = self.line_break.join(filter(None, lines) if self.line_break == " " else lines)

@@ -146,7 +146,7 @@ def test_text_that_looks_the_same_gives_the_same_results(model, disguise):
 )
 def test_input_is_spelt_as_the_training_text_was(training, given, read):
     spelling = measured_spelling(training, Spelling())
-    assert spelling.with_line_breaks(spelling.cleaned(given)) == read
+    assert spelling.laid_out(spelling.cleaned(given)) == read
 
 
 def test_what_training_used_on_purpose_is_saved_and_outlives_fine_tuning(described):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import torch
 from filelock import FileLock, Timeout
 
 from nmt.checkpoint.checkpoints import Checkpoints
@@ -94,4 +95,9 @@ def sharing_failures(run: Path, rank: int) -> Iterator[None]:
             raise RunError(f"{cause} The same command resumes from the last checkpoint.") from None
         with suppress(OSError), (run / FAILURE).open("x", encoding="utf-8") as file:
             file.write(f"Process {rank} failed with {type(error).__name__}: {error}.\n")
+        if isinstance(error, torch.OutOfMemoryError):
+            raise RunError(
+                f"Process {rank} ran out of memory while the processes exchanged tensors. Lower "
+                "train.micro_batch_tokens, and the run resumes from the last checkpoint."
+            ) from None
         raise

@@ -145,6 +145,9 @@ class TrainConfig:
     micro_batch_tokens: int | None = None  # per process and side, for gradient accumulation; default: what fits
     precision: Precision = "auto"  # auto: bf16 where the hardware has it, else fp16 on a GPU and fp32 on a CPU
     compile: bool = False  # fuse the layers' element-wise work; on a CPU it gains too little to be the default
+    kernels: Literal["auto", "fast", "plain"] = (
+        "auto"  # a GPU's fast kernels: those that agree and, for auto, are quicker
+    )
     recompute: bool = False  # activation checkpointing: far less memory for a third more arithmetic
     optimizer: Literal["muon", "adamw"] | None = None  # default muon; adamw for imported models and LoRA
     lr: float | None = None  # peak learning rate; default: by optimizer, width and what the starting model knows

@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from nmt.models.config import TransformerConfig
 from nmt.models.dropout import dropout, random_bits
+from nmt.models.kernels import Kernels
 from nmt.models.packing import LENGTH_STEP, BucketLayout, length_buckets, rounded, with_empty_examples
 from nmt.ragged import Ints
 
@@ -60,6 +61,11 @@ class Attention(nn.Module):
             self.out_proj.weight.copy_(nn.init.orthogonal_(self.v_proj.weight).T)
 
 
+def fused_parts(block_name: str) -> str:
+    """The projections that share an input."""
+    return "qkv" if block_name.endswith("self_attn") else "kv"
+
+
 def fused_weights(linears: list[nn.Linear]) -> tuple[Tensor, Tensor | None]:
     """The weight and bias of one layer whose output is theirs, side by side."""
     weight = torch.cat([linear.weight for linear in linears])
@@ -80,12 +86,13 @@ class AttentionPlan:
 
     @classmethod
     def build(
-        cls, query_lengths: Ints, key_lengths: Ints, device: torch.device, *, causal: bool = False
+        cls, query_lengths: Ints, key_lengths: Ints, device: torch.device, kernels: Kernels, *, causal: bool = False
     ) -> "AttentionPlan":
         buckets = length_buckets(query_lengths, key_lengths, device)
-        queries = BucketLayout(query_lengths, buckets, device)
-        keys = queries if key_lengths is query_lengths else BucketLayout(key_lengths, buckets, device)
-        masks = [None if causal else _padding_mask(key_lengths[bucket]).to(device) for bucket in buckets]
+        upload = functools.partial(kernels.upload, device=device)
+        queries = BucketLayout(query_lengths, buckets, upload)
+        keys = queries if key_lengths is query_lengths else BucketLayout(key_lengths, buckets, upload)
+        masks = [None if causal else upload(_padding_mask(key_lengths[bucket])) for bucket in buckets]
         return cls(queries, keys, masks)
 
     @property
@@ -117,11 +124,11 @@ class AttentionPlan:
         return self.queries.unpad(outputs)
 
 
-def _padding_mask(lengths: Ints) -> Tensor:
+def _padding_mask(lengths: Ints) -> np.ndarray:
     """[1, examples, 1, keys]. An empty example sees its first key, since a softmax over none is NaN."""
     position = np.arange(rounded(lengths.max(), LENGTH_STEP))
     last = np.maximum(with_empty_examples(lengths - 1), 0)
-    return torch.from_numpy(np.where(position <= last[None, :, None, None], np.float32(0), np.float32(-np.inf)))
+    return np.where(position <= last[None, :, None, None], np.float32(0), np.float32(-np.inf))
 
 
 def _causal_mask(size: int, dtype: torch.dtype, device: torch.device) -> Tensor:

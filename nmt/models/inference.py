@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from nmt.models.attention import Attention, fused_weights
+from nmt.models.attention import Attention, fused_parts, fused_weights
 from nmt.models.config import TransformerConfig
 from nmt.models.factory import create_model
 from nmt.models.transformer import Layer, Transformer
@@ -40,7 +40,7 @@ def optimize_for_inference(config: TransformerConfig, state_dict: StateDict) -> 
     model = create_model(config, state_dict=state_dict).requires_grad_(False).eval()
     for name, module in list(model.named_modules()):
         if isinstance(module, Attention):
-            parts = "qkv" if name.endswith("self_attn") else "kv"
+            parts = fused_parts(name)
             module.fused[parts] = FrozenLinear(*fused_weights(module.projections(parts)))
             for part in parts:
                 delattr(module, f"{part}_proj")

@@ -6,14 +6,18 @@ takes a tile of that block in fp32: on a CPU, few enough rows to stay in cache.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from nmt.models.packing import rounded
+
 NO_LABEL = -1
 TILE_LOGITS = {"cpu": 2**19, "cuda": 2**26}
 _BLOCK_LOGITS, _MIN_BLOCK_ROWS = {"cpu": 2**23, "cuda": 2**28}, 512
+_ALIGNMENT = 64
 
 
 def block_rows(vocab_size: int, width: int, device: torch.device) -> int:
@@ -44,15 +48,20 @@ def cross_entropy(
     labels: Tensor,
     objective: Objective,
     expected_grad: Tensor | float = 1.0,
+    *,
+    aligned: bool = False,
 ) -> Loss:
     """The loss of the logits `hidden @ table.T + bias`, for hidden [tokens, width] and table [vocabulary, width].
 
     The gradient is made block by block in the forward pass, already multiplied by `expected_grad`, and the backward
     pass corrects it to the real upstream gradient. Any non-zero value thus gives the same result. The right one
     saves a pass over the table, and in fp16 lets the loss scale protect small gradients from underflow.
+
+    `aligned` is for half precision on a GPU: the table is padded with zeros to a size that suits tensor cores, the
+    bias is added by the matmul, and the logits take fewer passes in fp32.
     """
     expected_grad = torch.as_tensor(expected_grad, dtype=torch.float32, device=hidden.device)
-    return Loss(*_BlockedCrossEntropy.apply(hidden, table, bias, labels, objective, expected_grad))
+    return Loss(*_BlockedCrossEntropy.apply(hidden, table, bias, labels, objective, expected_grad, aligned))
 
 
 def log_probabilities(hidden: Tensor, logits_of: Callable[[Tensor], Tensor], vocab_size: int, labels: Tensor) -> Tensor:
@@ -75,33 +84,40 @@ class _BlockedCrossEntropy(torch.autograd.Function):
         labels: Tensor,
         objective: Objective,
         expected_grad: Tensor,
+        aligned: bool,
     ) -> tuple[Tensor, Tensor]:
         device, (vocab_size, width) = hidden.device, table.shape
         dtype = torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else table.dtype
         has_label, gold = (labels != NO_LABEL)[:, None], labels.clamp(min=0)[:, None]
         row_scale = has_label * expected_grad
-        losses = torch.empty(len(labels), 2, device=device)
+        losses = torch.zeros(len(labels), 2, device=device)
         hidden_gradient, table_gradient = torch.empty_like(hidden), None
-        hidden, table = hidden.to(dtype), table.to(dtype)
+        hidden, table = hidden.to(dtype), _aligned(table, dtype) if aligned else table.to(dtype)
+        matmul: Callable[..., Tensor] = torch.mm
+        if aligned and bias is not None:
+            matmul, bias = partial(torch.addmm, _aligned(bias, dtype)), None
         block_size = block_rows(vocab_size, width, device)
         tile_size = max(TILE_LOGITS[device.type] // vocab_size // 8 * 8, 8)
-        buffer = hidden.new_empty(min(block_size, len(hidden)), vocab_size)
+        buffer = hidden.new_empty(min(block_size, len(hidden)), len(table))
         for start in range(0, len(hidden), block_size):
             block = slice(start, start + block_size)
-            logits = torch.mm(hidden[block], table.T, out=buffer[: len(hidden) - start])
+            logits = matmul(hidden[block], table.T, out=buffer[: len(hidden) - start])
             for first in range(0, len(logits), tile_size):
                 tile = slice(first, first + tile_size)
-                losses[block][tile] = _logits_to_gradient(
-                    logits[tile], bias, gold[block][tile], row_scale[block][tile], objective
-                )
+                # Logits of padding are 0, and stay as their gradient.
+                arguments = logits[tile, :vocab_size], gold[block][tile], row_scale[block][tile], objective
+                if aligned and not objective.r_drop:
+                    losses[block][tile, :1] = _half_logits_to_gradient(*arguments)
+                else:
+                    losses[block][tile] = _logits_to_gradient(*arguments, bias)
             logits_gradient = logits  # overwritten by now
             hidden_gradient[block] = logits_gradient @ table
             if not ctx.needs_input_grad[1]:
                 continue
             if table_gradient is None:
-                table_gradient = (logits_gradient.T @ hidden[block]).float()
+                table_gradient = (logits_gradient.T @ hidden[block])[:vocab_size].float()
             else:
-                _accumulate(table_gradient, logits_gradient.T @ hidden[block])
+                _accumulate(table_gradient, (logits_gradient.T @ hidden[block])[:vocab_size])
         ctx.save_for_backward(hidden_gradient, table_gradient, expected_grad)
         plain, regularizer = (losses * has_label).sum(0)
         plain = plain.clone()
@@ -113,12 +129,31 @@ class _BlockedCrossEntropy(torch.autograd.Function):
         *gradients, expected_grad = ctx.saved_tensors
         correction = upstream / expected_grad
         if not (correction.is_cpu and correction == 1):  # on a GPU, looking would cost more than multiplying
-            gradients = [None if gradient is None else gradient * correction for gradient in gradients]
-        return *gradients, None, None, None, None
+            gradients = [None if gradient is None else gradient.mul_(correction) for gradient in gradients]
+        return *gradients, None, None, None, None, None
+
+
+def _aligned(rows: Tensor, dtype: torch.dtype) -> Tensor:
+    padded = rows.new_empty((rounded(len(rows), _ALIGNMENT), *rows.shape[1:]), dtype=dtype)
+    padded[: len(rows)] = rows
+    padded[len(rows) :].zero_()
+    return padded
+
+
+def _half_logits_to_gradient(logits: Tensor, gold: Tensor, row_scale: Tensor, objective: Objective) -> Tensor:
+    """As `_logits_to_gradient`, without a bias or R-Drop, so it returns [rows, 1]. Only probabilities are fp32."""
+    probabilities, smoothing = logits.softmax(-1, dtype=torch.float32), objective.smoothing
+    of_gold = probabilities.gather(1, gold)
+    losses = -of_gold.clamp(min=1e-37).log()
+    if smoothing:
+        losses.add_(logits.gather(1, gold) - logits.mean(-1, keepdim=True, dtype=torch.float32), alpha=smoothing)
+    probabilities.scatter_(1, gold, of_gold - (1 - smoothing))
+    torch.addcmul(row_scale * (-smoothing / logits.shape[1]), probabilities, row_scale, out=logits)
+    return losses
 
 
 def _logits_to_gradient(
-    logits: Tensor, bias: Tensor | None, gold: Tensor, row_scale: Tensor, objective: Objective
+    logits: Tensor, gold: Tensor, row_scale: Tensor, objective: Objective, bias: Tensor | None
 ) -> Tensor:
     """Overwrites a tile of logits with their gradient, and returns [rows, 2]: the cross-entropy and R-Drop's term."""
     fp32_logits, smoothing = logits.float(), objective.smoothing

@@ -5,6 +5,7 @@ gather replaces the copy that splitting heads costs anyway. Sizes are rounded up
 library compiles a kernel for each new shape, and softmax is ten times slower on a ragged vector.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,6 +55,15 @@ def length_buckets(query_lengths: Ints, key_lengths: Ints, device: torch.device)
     return split(np.lexsort([queries, queries * keys]))
 
 
+def padded_tokens(query_lengths: Ints, key_lengths: Ints, device: torch.device) -> int:
+    """The queries and the keys of all buckets, padding included."""
+    return sum(
+        len(with_empty_examples(bucket)) * int(rounded(lengths[bucket].max(), LENGTH_STEP))
+        for bucket in length_buckets(query_lengths, key_lengths, device)
+        for lengths in (query_lengths, key_lengths)
+    )
+
+
 def with_empty_examples(values: Ints) -> Ints:
     """A value for each example of a bucket, then zeros for the empty examples that round its size up: 65 become 68."""
     step = 2 ** max(len(values).bit_length() - 5, 0)
@@ -85,7 +95,7 @@ class BucketLayout:
     With 2 heads, head 1 of token 3 is packed row 7, and padded row 2 * 4 + 1 * 4 + 1 = 13.
     """
 
-    def __init__(self, lengths: Ints, buckets: list[Ints], device: torch.device) -> None:
+    def __init__(self, lengths: Ints, buckets: list[Ints], upload: Callable[[Ints], Tensor]) -> None:
         starts = starts_of(lengths)
         grids = []  # for each bucket, [examples, length]: the token in each cell, or -1
         for bucket in buckets:
@@ -108,8 +118,8 @@ class BucketLayout:
         bucket = np.repeat(np.arange(len(grids)), bucket_cells)[cells]
         first_cell = starts_of(bucket_cells)[bucket]
         terms = np.stack([first_cell, bucket_cells[bucket], cells - first_cell])
-        self._row_terms = torch.from_numpy(terms[..., None]).to(device)
-        self._token_of_cell = torch.from_numpy(np.maximum(token_of_cell, 0)).to(device)
+        self._row_terms = upload(terms[..., None])
+        self._token_of_cell = upload(np.maximum(token_of_cell, 0))
         self._gathers: dict[int, tuple[_Gather, _Gather]] = {}
 
     def pad(self, packed: Tensor, parts: int, heads: int) -> list[tuple[Tensor, ...]]:

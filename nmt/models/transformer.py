@@ -16,11 +16,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
-from nmt.models.attention import Attend, Attention
+from nmt.models.attention import Attend, Attention, AttentionPlan
 from nmt.models.batch import Batch, PackedSequence
+from nmt.models.casts import cast_weights
 from nmt.models.compilation import compilable
 from nmt.models.config import TransformerConfig
 from nmt.models.dropout import dropout, random_bits
+from nmt.models.kernels import PLAIN_KERNELS, Kernels
 from nmt.models.loss import PLAIN, Loss, Objective, cross_entropy, log_probabilities
 from nmt.models.norms import RMSNorm
 from nmt.models.positions import LearnedPositions, RelativePositionBias, SinusoidalPositions
@@ -148,12 +150,18 @@ class Stack(nn.Module):
         """For whole sequences. A position bias is computed here, once for all layers."""
         plan = sequence.self_attn
         if self.position_bias:
+            assert isinstance(plan, AttentionPlan)
             bias = self.position_bias.matrix(plan.longest)
             plan = plan.with_position_bias(bias, _matmul_dtype(bias))
         return plan.attend
 
     def forward(
-        self, embedded: Tensor, positions: Tensor, self_attn: Attend, cross_attn: Attend | None = None
+        self,
+        embedded: Tensor,
+        positions: Tensor,
+        self_attn: Attend,
+        cross_attn: Attend | None = None,
+        kernels: Kernels = PLAIN_KERNELS,
     ) -> Tensor:
         """Token embeddings [tokens, d_model] at positions [tokens] or [1] -> hidden states [tokens, d_model]."""
         dropout_p = self.dropout_p if self.training else 0.0
@@ -164,15 +172,21 @@ class Stack(nn.Module):
             x = self.layernorm_embedding(x)
         x = dropout(x, dropout_p, random_bits(x, dropout_p))
         for layer in self.layers:
-            if self.recompute and self.training:
-                x = checkpoint(layer, x, self_attn, cross_attn, use_reentrant=False)
+            call = partial(_with_cast_weights, layer) if kernels.layer_casts else layer
+            if self.recompute and torch.is_grad_enabled():
+                x = checkpoint(call, x, self_attn, cross_attn, use_reentrant=False)
             else:
-                x = layer(x, self_attn, cross_attn)
+                x = call(x, self_attn, cross_attn)
         if self.layer_norm:
             x = self.layer_norm(x)
         if self.final_dropout:
             x = dropout(x, dropout_p, random_bits(x, dropout_p))
         return x if self.output_scale == 1 else x * self.output_scale
+
+
+def _with_cast_weights(layer: nn.Module, x: Tensor, self_attn: Attend, cross_attn: Attend | None) -> Tensor:
+    with cast_weights(layer, _matmul_dtype(x)):
+        return layer(x, self_attn, cross_attn)
 
 
 def _embedding(rows: int, width: int) -> nn.Embedding:
@@ -244,7 +258,8 @@ class Transformer(nn.Module):
         hidden, labels = self.hidden_states(batch, source, target), batch.labels
         if batch.r_drop_order is not None:
             hidden, labels = hidden.index_select(0, batch.r_drop_order), labels[batch.r_drop_order]
-        return cross_entropy(hidden, output_matrix, self.output_bias, labels, objective, expected_grad)
+        aligned = batch.target.kernels.aligned_loss
+        return cross_entropy(hidden, output_matrix, self.output_bias, labels, objective, expected_grad, aligned=aligned)
 
     def _embed_for_training(self, source_ids: Tensor, target_ids: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Both sides' token embeddings and the output matrix. Each table is looked up once, to get one gradient."""
@@ -267,7 +282,7 @@ class Transformer(nn.Module):
         """[source tokens, d_model]. The token embeddings may be given."""
         if embedded is None:
             embedded = (self.encoder.embed_tokens or self.shared)(source.ids)
-        return self.encoder(embedded, source.positions, self.encoder.self_attention(source))
+        return self.encoder(embedded, source.positions, self.encoder.self_attention(source), None, source.kernels)
 
     def decode(self, ids: Tensor, positions: Tensor, self_attn: Attend, cross_attn: Attend) -> Tensor:
         """Ids [tokens] -> hidden states [tokens, d_model]."""
@@ -277,7 +292,8 @@ class Transformer(nn.Module):
         """The decoder's output, [target tokens, d_model]. The two sides' token embeddings may be given."""
         cross_attn = partial(batch.cross_attn.attend, encoder_out=self.encode(batch.source, source))
         target = self.shared(batch.target.ids) if target is None else target
-        return self.decoder(target, batch.target.positions, self.decoder.self_attention(batch.target), cross_attn)
+        self_attn = self.decoder.self_attention(batch.target)
+        return self.decoder(target, batch.target.positions, self_attn, cross_attn, batch.target.kernels)
 
     def logits(self, hidden: Tensor) -> Tensor:
         """[tokens, d_model] -> [tokens, vocab_size]."""

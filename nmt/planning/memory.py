@@ -12,7 +12,7 @@ from nmt.models.loss import TILE_LOGITS, block_rows
 from nmt.models.packing import LENGTH_STEP
 from nmt.models.trainable import trainable_parameters
 from nmt.planning.plan import Plan
-from nmt.runtime.devices import free_memory
+from nmt.runtime.devices import DTYPES, free_memory
 
 MAX_MICRO_BATCH_TOKENS = {"cpu": 4096, "cuda": 65536}  # larger micro-batches are no faster
 USABLE_MEMORY = 0.85  # the rest is for fragmentation and for what the estimates miss
@@ -37,16 +37,25 @@ class MemoryEstimate:
         self._plan, self._device = plan, device
 
     @cached_property
-    def fixed(self) -> int:
-        """Weights, gradients and optimizer state, the loss's block of logits, and its gradient for the embeddings."""
-        model, device = self._plan.info.config, self._device
-        settings, weights = self._plan.config.model, 4 * model.parameters
-        trained = trainable_parameters(model, settings)
+    def persistent(self) -> int:
+        """Weights, gradients and optimizer state."""
+        model, settings = self._plan.info.config, self._plan.config.model
+        weights, trained = 4 * model.parameters, trainable_parameters(model, settings)
         if settings.lora_rank:
             trained += len(self._plan.corpora.used_ids) * model.d_model * (1 if model.tied_output else 2)
             weights -= 0 if self._plan.recipe.precision == "fp32" else 2 * model.layer_parameters
-        logits = block_rows(model.vocab_size, model.d_model, device) * model.vocab_size + 2 * TILE_LOGITS[device.type]
-        return weights + (4 + OPTIMIZER_BYTES) * trained + 8 * model.vocab_size * model.d_model + 4 * logits
+        return weights + (4 + OPTIMIZER_BYTES) * trained
+
+    @cached_property
+    def fixed(self) -> int:
+        """With what any micro-batch adds: the weights' casts, the loss's block of logits, and the table's gradient."""
+        model, device, config = self._plan.info.config, self._device, self._plan.config
+        value_bytes, table = DTYPES[self._plan.recipe.precision].itemsize, model.vocab_size * model.d_model
+        keeps_casts = value_bytes == 2 and not (config.model.lora_rank or config.train.recompute)
+        casts = 2 * model.layer_parameters if keeps_casts else 0
+        logits = value_bytes * block_rows(model.vocab_size, model.d_model, device) * model.vocab_size
+        # The fp32 tiles of logits are gone by the time that a block's part of the table's gradient is made.
+        return self.persistent + casts + logits + 6 * table + max(2 * table, 8 * TILE_LOGITS[device.type])
 
     @cached_property
     def per_token(self) -> int:
@@ -80,8 +89,11 @@ class MemoryEstimate:
     def fitting_micro_batch(self, world_size: int) -> int:
         """The largest size that should fit. A run for which none can is refused."""
         plan, model, free = self._plan, self._plan.info.config, free_memory(self._device)
-        room = int((USABLE_MEMORY * free - self.fixed) / self.per_token)
-        if room <= 0:
+        # A GPU reports a lack of memory, so there the dry run decides all but the hopeless cases.
+        on_cpu = self._device.type == "cpu"
+        spare = USABLE_MEMORY * free - self.fixed if on_cpu else USABLE_MEMORY * (free - self.fixed)
+        room = int(spare / self.per_token)
+        if room <= 0 and (on_cpu or self.persistent > free):
             embeddings_dominate = 2 * model.vocab_size * model.d_model > model.parameters
             culprit = (
                 f"the vocabulary of {model.vocab_size:,} (tokenizer.vocab_size) or " if embeddings_dominate else ""
@@ -93,7 +105,7 @@ class MemoryEstimate:
             )
         wanted = self.wanted_micro_batch(world_size)
         tokens = wanted if plan.config.train.micro_batch_tokens else max(min(wanted, room), plan.corpora.longest)
-        if tokens > room and self._device.type == "cpu":  # a GPU reports a lack of memory, so there the dry run decides
+        if tokens > room and on_cpu:
             raise micro_batch_too_large(tokens)
         return tokens
 

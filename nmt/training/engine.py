@@ -1,9 +1,12 @@
 """One optimizer update: gradient accumulation over micro-batches, one exchange of gradients, clipping, the step."""
 
+import inspect
+import logging
 import math
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,8 +16,10 @@ from torch.utils import serialization
 
 from nmt.config.schema import TrainConfig
 from nmt.data.examples import Examples
+from nmt.errors import RunError
 from nmt.models.batch import Batch
 from nmt.models.compilation import compiling
+from nmt.models.kernels import PLAIN_KERNELS
 from nmt.models.loss import Loss, Objective
 from nmt.models.trainable import unmerged_state_dict
 from nmt.models.transformer import Transformer
@@ -26,34 +31,51 @@ from nmt.runtime.distributed import Cluster
 from nmt.runtime.tuning import memory_in_use, release_freed_memory
 from nmt.training.optimizer import ModelOptimizer
 
+log = logging.getLogger(__name__)
+
 _PLACEHOLDER = Examples(*[Ragged.from_lists([[0, 0]])] * 3)
 
 
 class Engine:
     def __init__(self, model: Transformer, recipe: Recipe, config: TrainConfig, cluster: Cluster) -> None:
         self.model, self.device, self.compiled = model, cluster.device, config.compile
+        self.dtype, self.kernels, self.cluster = DTYPES[recipe.precision], PLAIN_KERNELS, cluster
         self.optimizer = ModelOptimizer(model, recipe, config.adam_epsilon, cluster)
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=recipe.precision == "fp16")
-        self._recipe, self._cluster, self._clip_norm = recipe, cluster, config.clip_norm
+        self._recipe, self._clip_norm = recipe, config.clip_norm
         self._objective = Objective(recipe.label_smoothing, recipe.r_drop)
         self._replica: torch.nn.Module = model
+        self._is_exchanging = False
+        self._token_limit: int | None = None  # of a micro-batch, once memory has run out
         self._comfortable_bytes = memory_in_use() + free_memory(torch.device("cpu")) / 2
         model.encoder.recompute = model.decoder.recompute = config.recompute
 
     def wrap_ddp(self) -> None:
         """From here on, gradients are averaged over all processes."""
-        if self._cluster.distributed:
-            self._replica = DistributedDataParallel(self.model, gradient_as_bucket_view=True)
+        if self.cluster.distributed:
+            # Buffers never change, and a forward pass that communicated could not be repeated by one process alone.
+            renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
+            options: dict[str, Any] = {"forward_sync_buffers" if renamed else "broadcast_buffers": False}
+            self._replica = DistributedDataParallel(self.model, gradient_as_bucket_view=True, **options)
             # DDP regroups gradients after its first exchange, which reorders sums. A resumed run must not notice.
             self.dry_run(_PLACEHOLDER)
 
     def collate(self, examples: Examples) -> Batch:
-        return Batch.build(examples.source, examples.target, examples.labels, self.device, bool(self._recipe.r_drop))
+        twice = bool(self._recipe.r_drop)
+        return Batch.build(examples.source, examples.target, examples.labels, self.device, twice, self.kernels)
 
     def dry_run(self, examples: Examples) -> None:
         """A forward and a backward pass that change nothing."""
-        self._forward_backward(self.collate(examples), 0.0)
+        self.forward_backward(self.collate(examples), 0.0)
         self.model.zero_grad()
+
+    def start_recomputing(self) -> bool:
+        """The last resort when one example does not fit. False if it has been taken already."""
+        if self.model.encoder.recompute:
+            return False
+        log.warning("One example alone does not fit in memory, so activations are recomputed, as by train.recompute.")
+        self.model.encoder.recompute = self.model.decoder.recompute = True
+        return True
 
     def update(self, micro_batches: Sequence[Batch], global_tokens: int, lr: float) -> tuple[float, float]:
         """Returns this process's summed loss and the gradient's norm. If that is not finite, no step was made.
@@ -62,11 +84,8 @@ class Engine:
         are split cannot change the update.
         """
         # DDP averages over the processes, and an idle one joins in with zeros.
-        loss_weight = self._cluster.size / global_tokens / self._recipe.forward_passes if micro_batches else 0.0
-        *early, last = micro_batches or [self.collate(_PLACEHOLDER)]
-        with self._replica.no_sync() if isinstance(self._replica, DistributedDataParallel) else nullcontext():
-            losses = [self._forward_backward(batch, loss_weight) for batch in early]
-        losses.append(self._forward_backward(last, loss_weight))
+        loss_weight = self.cluster.size / global_tokens / self._recipe.forward_passes if micro_batches else 0.0
+        losses = self._accumulate_within_memory(micro_batches or [self.collate(_PLACEHOLDER)], loss_weight)
 
         for optimizer in self.optimizer.parts:
             self.scaler.unscale_(optimizer)
@@ -82,13 +101,47 @@ class Engine:
         release_freed_memory(above=self._comfortable_bytes)
         return loss / self._recipe.forward_passes if micro_batches else 0.0, grad_norm
 
-    def _forward_backward(self, batch: Batch, loss_weight: float) -> Tensor:
-        dtype = DTYPES[self._recipe.precision]
+    def _accumulate_within_memory(self, micro_batches: Sequence[Batch], loss_weight: float) -> list[Tensor]:
+        """If memory runs out, the gradients are half made, so the update starts again in smaller micro-batches."""
+        while True:
+            micro_batches = [part for batch in micro_batches for part in self._within_limit(batch)]
+            try:
+                return self._accumulate(micro_batches, loss_weight)
+            except torch.OutOfMemoryError:
+                if self._is_exchanging:  # the other processes cannot be called back
+                    raise
+            self.model.zero_grad()
+            largest = max(micro_batches, key=_tokens)
+            if len(largest.sides[0]) > 1:
+                self._token_limit = _tokens(largest) * 3 // 4
+                log.warning(f"Memory ran out. Going on with micro-batches of at most {self._token_limit:,} tokens.")
+            elif not self.start_recomputing():
+                raise RunError(
+                    f"Memory ran out on one example of {_tokens(largest):,} tokens. Free the device of other "
+                    "programs, and the same command resumes from the last checkpoint."
+                )
+
+    def _within_limit(self, batch: Batch) -> list[Batch]:
+        if self._token_limit is None or _tokens(batch) <= self._token_limit:
+            return [batch]
+        return list(map(self.collate, Examples(*batch.sides).micro_batches(self._token_limit)))
+
+    def _accumulate(self, micro_batches: Sequence[Batch], loss_weight: float) -> list[Tensor]:
+        *early, last = micro_batches
+        with self._replica.no_sync() if isinstance(self._replica, DistributedDataParallel) else nullcontext():
+            losses = [self.forward_backward(batch, loss_weight) for batch in early]
+        return [*losses, self.forward_backward(last, loss_weight)]
+
+    def forward_backward(self, batch: Batch, loss_weight: float) -> Tensor:
+        """Adds to the gradients, and returns the summed cross-entropy."""
         scaled_weight = self.scaler.scale(torch.full((), loss_weight, device=self.device))
+        expected_grad = scaled_weight if loss_weight else torch.ones_like(scaled_weight)
         with compiling(self.compiled), parametrize.cached():
-            with torch.autocast(self.device.type, dtype, enabled=dtype != torch.float32):
-                loss: Loss = self._replica(batch, self._objective, scaled_weight if loss_weight else 1.0)
+            with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
+                loss: Loss = self._replica(batch, self._objective, expected_grad)
+            self._is_exchanging = getattr(self._replica, "require_backward_grad_sync", False)
             (loss.total * scaled_weight).backward()
+            self._is_exchanging = False
         return loss.cross_entropy
 
     def save_optimizer(self, path: Path) -> None:
@@ -101,3 +154,8 @@ class Engine:
         self.model.load_state_dict(saved["unmerged"], strict=False)
         if not adapters_only:
             self.optimizer.load_state_dicts(saved["optimizers"])
+
+
+def _tokens(batch: Batch) -> int:
+    """On its fuller side."""
+    return max(len(side.ids) for side in batch.sides)

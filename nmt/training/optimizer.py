@@ -30,6 +30,7 @@ _FOUR_STEPS = (
     (2.3146, -1.6582, 0.4057),
 )
 _NARROW = 256
+_MUON_VALUES_AT_ONCE = 2**25  # each takes up to 24 bytes of workspace
 
 
 class ModelOptimizer:
@@ -111,24 +112,33 @@ class Muon(Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            matrices = group["params"]
-            gradients = [matrix.grad for matrix in matrices]
-            for matrix in matrices:
-                if not self.state[matrix]:
-                    self.state[matrix]["momentum"] = torch.zeros_like(matrix)
-            momenta = [self.state[matrix]["momentum"] for matrix in matrices]
-            torch._foreach_lerp_(momenta, gradients, 1 - MUON_MOMENTUM)
-            torch._foreach_lerp_(gradients, momenta, MUON_MOMENTUM)  # Nesterov's look ahead
-            updates = self._orthogonalized(gradients)
-            torch._foreach_mul_(matrices, 1 - group["lr"] * group["weight_decay"])
-            torch._foreach_add_(matrices, updates.unbind(), alpha=-group["lr"] * 0.2 * max(updates.shape[1:]) ** 0.5)
+            alike = group["params"]
+            count = max(_MUON_VALUES_AT_ONCE // alike[0].numel(), self._cluster.size)
+            for start in range(0, len(alike), count):
+                self._step_alike(alike[start : start + count], group["lr"], group["weight_decay"])
+
+    def _step_alike(self, matrices: list[Any], lr: float, weight_decay: float) -> None:
+        gradients = [matrix.grad for matrix in matrices]
+        for matrix in matrices:
+            if not self.state[matrix]:
+                self.state[matrix]["momentum"] = torch.zeros_like(matrix)
+        momenta = [self.state[matrix]["momentum"] for matrix in matrices]
+        torch._foreach_lerp_(momenta, gradients, 1 - MUON_MOMENTUM)
+        torch._foreach_lerp_(gradients, momenta, MUON_MOMENTUM)  # Nesterov's look ahead
+        updates = self._orthogonalized(gradients)
+        if not updates.is_cpu:
+            updates = updates.float()  # with mixed dtypes, foreach launches a kernel for each matrix
+        torch._foreach_mul_(matrices, 1 - lr * weight_decay)
+        torch._foreach_add_(matrices, updates.unbind(), alpha=-lr * 0.2 * max(updates.shape[1:]) ** 0.5)
 
     def _orthogonalized(self, matrices: list[Tensor]) -> Tensor:
         """[matrices, rows, columns]. Each process does an equal share, and all get all."""
         rank, processes = self._cluster.rank, self._cluster.size
         each = math.ceil(len(matrices) / processes)
         own = [matrices[(rank * each + index) % len(matrices)] for index in range(each)]  # the last shares wrap round
-        done = orthogonalize(torch.stack([matrix.to(self._dtype) for matrix in own])).contiguous()
+        stacked = own[0].new_empty((each, *own[0].shape), dtype=self._dtype)
+        torch._foreach_copy_(stacked.unbind(), own)
+        done = orthogonalize(stacked).contiguous()
         if processes == 1:
             return done
         gathered = done.new_empty(processes, *done.shape)

@@ -82,7 +82,8 @@ def _with_starting_model(settings):
     shapes = meta_model(info.config).state_dict()
     folder.mkdir()
     save_model(folder, {name: torch.zeros(x.shape, dtype=torch.float16) for name, x in shapes.items()}, info)
-    return {"model": {"init": str(folder), "lora_rank": rank, "dropout": 0.1}}
+    no_dev_set = settings["data"] | {"dev_size": 0}  # or the run would first score it
+    return {"model": {"init": str(folder), "lora_rank": rank, "dropout": 0.1}, "data": no_dev_set}
 
 
 def main():

@@ -30,6 +30,12 @@ def micro_batch_too_large(tokens: int) -> RunError:
     )
 
 
+def _trained_parameters(plan: Plan) -> int:
+    model, settings = plan.info.config, plan.config.model
+    rows = len(plan.corpora.used_ids) * (1 if model.tied_output else 2) if settings.lora_rank else 0
+    return trainable_parameters(model, settings) + rows * model.d_model
+
+
 class MemoryEstimate:
     """Of one process, in bytes."""
 
@@ -39,12 +45,9 @@ class MemoryEstimate:
     @cached_property
     def persistent(self) -> int:
         """Weights, gradients and optimizer state."""
-        model, settings = self._plan.info.config, self._plan.config.model
-        weights, trained = 4 * model.parameters, trainable_parameters(model, settings)
-        if settings.lora_rank:
-            trained += len(self._plan.corpora.used_ids) * model.d_model * (1 if model.tied_output else 2)
-            weights -= 0 if self._plan.recipe.precision == "fp32" else 2 * model.layer_parameters
-        return weights + (4 + OPTIMIZER_BYTES) * trained
+        plan, model = self._plan, self._plan.info.config
+        in_half = model.layer_parameters if plan.config.model.lora_rank and plan.recipe.precision != "fp32" else 0
+        return 4 * model.parameters - 2 * in_half + (4 + OPTIMIZER_BYTES) * _trained_parameters(plan)
 
     @cached_property
     def fixed(self) -> int:
@@ -111,9 +114,11 @@ class MemoryEstimate:
 
 
 def check_disk(plan: Plan, run: Path) -> None:
-    weights = 4 * plan.info.config.parameters
+    model, settings = plan.info.config, plan.config.model
+    weights, under_adapters = 4 * model.parameters, 4 * model.layer_parameters if settings.lora_rank else 0
+    checkpoint = weights + OPTIMIZER_BYTES * _trained_parameters(plan) + under_adapters
     checkpoints = max(plan.config.train.keep + 2 - len(Checkpoints(run).steps()), 1)  # the best, and one being written
-    needed, free = (3 * checkpoints + 2) * weights, shutil.disk_usage(run).free
+    needed, free = checkpoints * checkpoint + 2 * weights, shutil.disk_usage(run).free
     if needed > free:
         raise RunError(
             f"Checkpoints need {gigabytes(needed)}, but the disk of {run} has {gigabytes(free)} free. "

@@ -29,7 +29,6 @@ docs: install
 demo: install
 	bash examples/demo.sh
 
+# The GPU tests and benchmarks, within 8 minutes. Results go to gpu.json as they come.
 gpu: install
-	.venv/bin/pytest -m gpu
-	.venv/bin/python -m benchmarks.training --device cuda --json training-cuda.json
-	.venv/bin/python -m benchmarks.decoding --device cuda --rivals generate --scale 16 --json decoding-cuda.json
+	.venv/bin/python -m benchmarks.gpu

@@ -111,19 +111,16 @@ def shifts(arguments, folder):
 def bleu(arguments, folder):
     rows, test = planted_rows(arguments, "alt"), [arguments.corpora / f"alt/test.{code}.gz" for code in ("en", "vi")]
     corpora = {"sound": written(pairs_of(arguments.corpora, "alt"), folder / "sound", ("en", "vi"))}
-    for name, pairs in {"faulty": rows, "shifted": shifted(rows, len(rows) // 2)}.items():
-        corpora[name] = written(pairs, folder / name, ("en", "vi"))
-        cleaned = nmt.clean(*corpora[name], folder / name)
-        corpora[f"{name}, cleaned"] = cleaned.source, cleaned.target
+    corpora["faulty"] = written(rows, folder / "faulty", ("en", "vi"))
+    cleaned = nmt.clean(*corpora["faulty"], folder / "cleaned")
+    corpora["cleaned"] = cleaned.source, cleaned.target
     for index, (name, (source, target)) in enumerate(corpora.items()):
         data = {"train": [{"source": source, "target": target}], "dev_size": 0}
         train = {"steps": arguments.steps, "batch_tokens": 1024}
         config = {"output": str(folder / f"run{index}"), "data": data, "model": {"preset": "micro"}, "train": train}
         model = nmt.load(nmt.finetune(config | {"device": arguments.device}).folder, device=arguments.device)
         outputs = model.generate(list(read_lines(test[0])), beam=1)
-        row = {"corpus": name, **nmt.evaluate(outputs, read_lines(test[1]), "vi", ["bleu", "chrf"]).values}
-        print(row, flush=True)
-        yield row
+        yield {"corpus": name, **nmt.evaluate(outputs, read_lines(test[1]), "vi", ["bleu", "chrf"]).values}
 
 
 def paracrawl(arguments, folder):

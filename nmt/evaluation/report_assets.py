@@ -46,7 +46,9 @@ function choose() {
   chosen = all
     .filter(row => !fault || row.dataset.faults.split(" ").includes(fault))
     .filter(row => texts.get(row).toLowerCase().includes(wanted))
-    .sort((a, b) => sign * (a.dataset[key] - b.dataset[key]));
+    .map(row => [sign * row.dataset[key], row])
+    .sort((a, b) => a[0] - b[0])
+    .map(([, row]) => row);
   shown = PAGE;
   draw();
 }

@@ -81,7 +81,9 @@ class TextGenerator:
         incidents.note(INPUT_CUT, np.unique(numbers[is_cut]))
         incidents.note(OUTPUT_CUT, np.unique(numbers[[best[0].cut for best in found]]))
         incidents.note(NO_OUTPUT, np.unique(numbers[[not best[0].ids for best in found]]))
-        written = iter(info.tokenizer.target_side.decode(hypothesis.ids for best in found for hypothesis in best))
+        target_side = info.tokenizer.target_side
+        skipped = int(self.sequences.layout.before_target[0] == target_side.unk_id)  # MADLAD starts from <unk>
+        written = iter(target_side.decode(hypothesis.ids[skipped:] for best in found for hypothesis in best))
         outputs = [
             [_output(next(written), hypothesis, source, input_cut) for hypothesis in best]
             for best, source, input_cut in zip(found, texts, is_cut.tolist(), strict=True)

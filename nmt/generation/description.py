@@ -7,9 +7,8 @@ from nmt.tokenizer.template import MARIAN
 
 def first_prefix(info: ModelInfo) -> str:
     """One that suits the first direction, for an example of use."""
-    choices = next(iter(info.prefixes_in_use.values()), [""])
-    if info.directions and info.directions[0] not in info.prefixes_in_use:
-        return ""
+    directions = info.directions or list(info.prefixes)
+    choices = info.prefixes.get(directions[0], [""]) if directions else [""]
     return "" if "" in choices else choices[0]
 
 

@@ -11,12 +11,12 @@ _HOW_TO_STATE = "with --prefix (in Python, prefix=)"
 
 def direction_for(info: ModelInfo, source: str | None, target: str | None, prefix: str | None) -> Direction:
     """A prefix that the model knows brings its direction, and so its task, unless the languages contradict that."""
+    if info.prefixes and not (info.directions or target):
+        source = None  # alone, it would pass an imported T5's prompts for text to translate sentence by sentence
     known = info.directions or info.prefixes
     owners = [d for d in known if prefix is not None and spaced(prefix) in info.prefixes.get(d, ())]
-    owners = owners if spaced(prefix) or info.directions else []
-    usual = choose_direction(
-        info.tokenizer, info.directions if source or target or not owners else owners, source, target
-    )
+    among = owners if owners and not (source or target) else info.directions
+    usual = choose_direction(info.tokenizer, among, source, target)
     candidates = _candidates(info, usual, source, target)
     if prefix is None:
         return candidates[0] if len(candidates) == 1 else usual

@@ -119,6 +119,18 @@ def test_an_imported_t5_uses_its_own_where_the_languages_match(stock_folder, cap
             score(*languages)
 
 
+def test_file_names_choose_an_imported_t5s_prefix_only_if_they_name_a_target(stock_folder, cli, read, tmp_path):
+    files = own_pair(tmp_path, ["The cook runs. The dog runs."], ["Der Koch."])
+    for prefix in ([], ["--prefix", "summarize:"]):
+        cli("generate", stock_folder("t5"), "--input", files["source"], *prefix)
+    cli("evaluate", stock_folder("t5"), "--source", files["source"], "--reference", files["target"])
+
+    whole, summarized, *translated = read
+    assert whole == "The cook runs. The dog runs."
+    assert summarized.endswith(f" {whole}")
+    assert [text.startswith("translate ") for text in translated] == [True, True]
+
+
 @pytest.mark.parametrize(
     ("described", "expected"),
     [({}, TO_GERMAN), ({"task": "summarize", "target_language": "en"}, SUMMARIZE), ({"prefix": ""}, None)],

@@ -165,9 +165,10 @@ def _regularization(
 
 def _lr(optimizer: str, lora: bool, width: int, start: StartingPoint) -> float:
     if start.imported:
-        # Models wider than 768 get less, by the cube of the width.
-        full = LORA_LR_IF_IMPORTED if lora else start.config.family.finetune_lr * min(768 / width, 1) ** 3
-        gentlest = FAMILIAR_LR_SCALE_AT_MOST
+        family = start.config.family
+        full = family.finetune_lr * min(768 / width, 1) ** 3  # wider models get less, by the cube of the width
+        full = max(full, LORA_LR_IF_IMPORTED) if lora else full
+        gentlest = family.familiar_lr_scale
     else:
         full = LR_AT_WIDTH_128[optimizer] * min(128 / width, 1)
         gentlest = min(FAMILIAR_LR_SCALE * max(start.corpora.examples / FAMILIAR_PAIRS, 1), FAMILIAR_LR_SCALE_AT_MOST)

@@ -46,6 +46,7 @@ class Family:
     span_corruption: bool = False  # it is pretrained with sentinels, not with BART's noise
     trains_from_scratch: bool = False  # with a tokenizer built here
     finetune_lr: float = 1e-4  # AdamW's peak for its published models, up to width 768
+    familiar_lr_scale: float = 0.3  # the share of it for a model that is at home in the data
     options: frozenset[str]  # the optional fields of TransformerConfig that its config.json can state
 
     # config.json

@@ -48,31 +48,46 @@ def ours(files, folder, arguments):
 
 def theirs(files, folder, arguments, like):
     info = read_info(like / "model")
-    steps, warmup = arguments.loop_steps, WARMUP_SHARE * arguments.loop_steps
-    examples = stock.sequences(framed(info, *read_aligned(*files)))
-    batches = []
-    while len(batches) < steps:  # ties in length fall differently in each epoch
-        random.Random(len(batches)).shuffle(examples)
-        batches += map(stock.padded, stock.sorted_batches(examples, BATCH_TOKENS, len(batches)))
     job = {
         "model": stock_config(info.config) | {"dropout": 0.0, "init_std": INIT_STD},
         "device": arguments.device,
-        "precision": choose_precision("auto", torch.device(arguments.device)),
         "lr": RATE,
-        "label_smoothing": SMOOTHING,
+        "steps": arguments.loop_steps,
+        "batch_tokens": BATCH_TOKENS,
     }
     torch.manual_seed(1)
     model = stock.create_model(job, arguments.attention)
+    return loop_checkpoints(model, framed(info, *read_aligned(*files)), job, POINTS, like / "model", folder)
+
+
+def loop_checkpoints(model, framed_examples, job, points, like, folder):
+    """Trains with the tuned loop. Yields minutes and a copy of the folder `like` with the weights of that time."""
+    steps, warmup = job["steps"], WARMUP_SHARE * job["steps"]
+    examples, batches = stock.sequences(framed_examples), []
+    while len(batches) < steps:  # ties in length fall differently in each epoch
+        random.Random(len(batches)).shuffle(examples)
+        batches += map(stock.padded, stock.sorted_batches(examples, job["batch_tokens"], len(batches)))
+    job = job | {"precision": choose_precision("auto", torch.device(job["device"])), "label_smoothing": SMOOTHING}
     updates = stock.loop(model, batches[:steps], job, lambda n: min((n + 1) / warmup, (steps - n) / (steps - warmup)))
     started = time.perf_counter()
     for step, (loss, _) in enumerate(updates, 1):
-        if step % (steps // POINTS) == 0:
+        if step % (steps // points) == 0:
             loss.item()  # waits for a GPU
-            paused, saved = time.perf_counter(), shutil.copytree(like / "model", folder / str(step))
+            paused, saved = time.perf_counter(), shutil.copytree(like, folder / str(step))
             model.save_pretrained(folder / "stock")
             shutil.move(folder / "stock" / "model.safetensors", saved / "model.safetensors")
             yield (paused - started) / 60, saved
             started += time.perf_counter() - paused
+
+
+def files_of(arguments, split):
+    return [arguments.corpora / f"multi30k/{split}.{code}.gz" for code in ("en", "de")]
+
+
+def dev_bleu(model, arguments, lines=None, precision="fp32"):
+    sources, references = (side[:lines] for side in read_aligned(*files_of(arguments, "dev")))
+    outputs = nmt.load(model, device=arguments.device, precision=precision).generate(sources)
+    return nmt.evaluate(outputs, references, "de", ["bleu"]).values["bleu"]
 
 
 def framed(info, *sides):
@@ -107,20 +122,14 @@ def main():
     parser.add_argument("--loop-steps", type=int, default=1100)
     parser.add_argument("--attention", choices=["eager", "sdpa"], default="eager")
     arguments = parser.parse_args()
-    train, dev = (
-        [arguments.corpora / f"multi30k/{split}.{code}.gz" for code in ("en", "de")] for split in ("train", "dev")
-    )
-    sources, references = read_aligned(*dev)
-
-    def bleu(model):
-        outputs = nmt.load(model, device=arguments.device).generate(sources)
-        return nmt.evaluate(outputs, references, "de", ["bleu"]).values["bleu"]
-
+    train = files_of(arguments, "train")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         saved = {"nmt": list(ours(train, folder / "nmt", arguments))}
         saved["tuned transformers loop"] = list(theirs(train, folder, arguments, folder / "nmt"))
-        curves = {name: [(minutes, bleu(model)) for minutes, model in models] for name, models in saved.items()}
+        curves = {
+            name: [(minutes, dev_bleu(model, arguments)) for minutes, model in models] for name, models in saved.items()
+        }
     draw(curves, arguments.plot)
     rows = [{"contestant": name, "minutes": m, "BLEU": f"{score:.2f}"} for name in curves for m, score in curves[name]]
     report(rows, arguments, **{f"minutes of {name}": crossing(curve) for name, curve in curves.items()})

@@ -17,12 +17,15 @@ def with_transformers(folder, precision, device, job):
     tokenizer = AutoTokenizer.from_pretrained(folder)
     model = AutoModelForSeq2SeqLM.from_pretrained(folder, dtype=dtype).to(device)
     settings = {"num_beams": 4, "early_stopping": True, "no_repeat_ngram_size": 0, "max_length": job["max_length"]}
+    settings["min_length"] = job["min_length"]
 
     def decode(lines):
         order, outputs = sorted(range(len(lines)), key=lambda index: len(lines[index])), {}
         for start in range(0, len(lines), job["batch"]):
             batch = order[start : start + job["batch"]]
-            inputs = tokenizer([lines[index] for index in batch], return_tensors="pt", padding=True, truncation=True)
+            inputs = tokenizer(
+                [job["prefix"] + lines[index] for index in batch], return_tensors="pt", padding=True, truncation=True
+            )
             texts = tokenizer.batch_decode(model.generate(**inputs.to(device), **settings), skip_special_tokens=True)
             outputs.update(zip(batch, texts, strict=True))
         return [outputs[index] for index in range(len(lines))]
@@ -40,11 +43,12 @@ def with_ctranslate2(folder, precision, device, job):
 
     def decode(lines):
         results = translator.translate_batch(
-            [encoding.tokens for encoding in tokenizer.encode_batch(lines)],
-            [[job["prefix"]]] * len(lines),
+            [encoding.tokens for encoding in tokenizer.encode_batch([job["prefix"] + line for line in lines])],
+            [job["target_prefix"]] * len(lines),
             beam_size=4,
             max_batch_size=job["batch"],
             max_decoding_length=job["max_length"] - 1,
+            min_decoding_length=max(job["min_length"] - 1, 0),
         )
         return tokenizer.decode_batch([list(map(tokenizer.token_to_id, result.hypotheses[0])) for result in results])
 

@@ -14,10 +14,11 @@ from statistics import geometric_mean
 import torch
 
 from benchmarks.common import NMT, options, report, run
-from benchmarks.training.workloads import WORKLOADS, prepare
+from benchmarks.training.workloads import FAMILY_WORKLOADS, WORKLOADS, prepare
 from nmt.runtime.devices import DTYPES, matmul_flops
 
 RIVALS = ["allocator", "compiled", "trainer", "eole"]
+KERNELS = ["eager", "sdpa"]
 
 
 def ours(folder):
@@ -55,7 +56,7 @@ def contest(folder, job, rivals, arguments):
     def best(name):
         return max(results[name], key=lambda row: row["tokens/s"])
 
-    kernels = ["eager", "sdpa"]
+    kernels = arguments.attention
     for _ in range(arguments.rounds):
         enter("nmt", *ours(folder))
         for kernel in kernels:
@@ -75,16 +76,18 @@ def contest(folder, job, rivals, arguments):
 
 def main():
     parser = options(__doc__)
-    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    workloads = WORKLOADS | FAMILY_WORKLOADS
+    parser.add_argument("--workloads", nargs="+", choices=workloads, default=list(WORKLOADS))
     parser.add_argument("--rivals", nargs="*", choices=RIVALS, default=RIVALS, help="the tuned loop always runs")
     parser.add_argument("--eole", metavar="PYTHON", help="of an environment with Eole, which is left out otherwise")
+    parser.add_argument("--attention", nargs="+", choices=KERNELS, default=KERNELS, help="the faster one counts")
     parser.add_argument("--rounds", type=int, default=2)
     arguments = parser.parse_args()
 
     rows, gains = [], []
     for name in arguments.workloads:
         with tempfile.TemporaryDirectory() as folder:
-            job = prepare(WORKLOADS[name], arguments.corpora.resolve(), arguments.device, Path(folder))
+            job = prepare(workloads[name], arguments.corpora.resolve(), arguments.device, Path(folder))
             size = 8192 if arguments.device == "cuda" else 2048
             rate = matmul_flops(torch.device(arguments.device), DTYPES[job["precision"]], size)
             results = contest(Path(folder), job, arguments.rivals, arguments)

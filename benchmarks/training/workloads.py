@@ -1,29 +1,29 @@
 """The training workloads, each prepared once as a config for nmt and as files of token ids for the others."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 
-import nmt
+from benchmarks.shapes import filled_tokenizer, model_folder
 from benchmarks.training.stock import sequences
 from nmt.config.loading import load_config, to_yaml
 from nmt.config.request import Request
-from nmt.models.stock_config import stock_config
+from nmt.models.folder import read_info
+from nmt.models.stock_config import stock_config, stock_dropout
 from nmt.planning.plan import make_plan
-from nmt.tokenizer.pieces import PieceTable
-from nmt.tokenizer.storage import save_tokenizer
 
 SMOOTHING, DROPOUT, RATE = 0.1, 0.1, 1e-4
+NO_LAYERDROP = {"encoder_layerdrop": 0.0, "decoder_layerdrop": 0.0}
 _EXAMPLE_TOKENS = 600_000  # how much text the others get to sort by length
 
 
 @dataclass(frozen=True)
 class Workload:
     corpus: dict
-    preset: str
-    vocab_size: int
+    model: str  # a preset or else, with no `vocab_size`, what `model_folder` takes
+    vocab_size: int | None
     batch_tokens: int  # on a CPU; a GPU gets 16 times as many
     updates: int  # timed on a CPU, after half as many to warm up
 
@@ -35,6 +35,11 @@ WORKLOADS = {
     "summarization": Workload(ABSTRACTS, "small", 8000, 256, 16),
     "denoising": Workload({"text": "novels/train.en.gz", "documents": True}, "base", 50_000, 2048, 6),
     "vocabulary": Workload({"source": "alt/train.en.gz", "target": "alt/train.vi.gz"}, "tiny", 250_000, 2048, 4),
+}
+FAMILY_WORKLOADS = {
+    "t5-small": Workload(PAIRS, "google-t5/t5-small", None, 1024, 8),
+    "opus-mt": Workload(PAIRS, "opus-mt", None, 1024, 8),
+    "nllb": Workload(PAIRS, "nllb", None, 1024, 2),
 }
 
 
@@ -56,8 +61,7 @@ def prepare(workload, corpora, device, folder):
     }
     settings = {
         "device": device,
-        "tokenizer": {"path": str(_tokenizer(files.values(), workload.vocab_size, folder))},
-        "model": {"preset": workload.preset, "dropout": DROPOUT},
+        **_model_settings(workload, files, corpora, folder),
         "data": {"train": [workload.corpus | files], "cache": str(folder / "cache"), "dev_size": 0},
         "train": train,
     }
@@ -73,7 +77,7 @@ def prepare(workload, corpora, device, folder):
     job = train | {
         "device": device,
         "precision": plan.config.train.precision,
-        "model": stock_config(plan.info.config) | {"dropout": DROPOUT},
+        "model": stock_config(plan.info.config) | stock_dropout(plan.info.dropout, plan.info.config) | NO_LAYERDROP,
         "flop_per_token": plan.info.config.training_flop(len(examples.source.ids) / len(examples.labels.ids), 1),
         "longer_side": float(
             np.maximum(examples.source.lengths, examples.labels.lengths).sum() / len(examples.labels.ids)
@@ -83,15 +87,11 @@ def prepare(workload, corpora, device, folder):
     return job
 
 
-def _tokenizer(files, vocab_size, folder):
-    """Where the text has too few subwords, the rest of the vocabulary is filled with unused ones."""
-    tokenizer = nmt.build_tokenizer(list(files), folder / "learnt", vocab_size=min(vocab_size, 50_000))
-    if len(tokenizer) == vocab_size:
-        return folder / "learnt"
-    table = PieceTable(tokenizer.backend)
-    for number in range(vocab_size - len(tokenizer)):
-        table.add([f"unused{number}"])
-    (folder / "filled").mkdir()
-    language = tokenizer.languages[0]
-    save_tokenizer(replace(tokenizer, backend=table.backend()), folder / "filled", language, language)
-    return folder / "filled"
+def _model_settings(workload, files, corpora, folder):
+    if workload.vocab_size:
+        tokenizer = filled_tokenizer(files.values(), workload.vocab_size, folder)
+        return {"tokenizer": {"path": str(tokenizer)}, "model": {"preset": workload.model, "dropout": DROPOUT}}
+    init = model_folder(workload.model, corpora, folder / "init")
+    # transformers' T5 has one rate for every kind of dropout, so there nmt gets them all too.
+    kinds = read_info(init).config.family.dropout_keys or ["dropout"]
+    return {"model": {"init": str(init), **dict.fromkeys(kinds, DROPOUT)}}

@@ -27,7 +27,7 @@ def starting_folder(name, files, device, folder):
     request = Request.load({"model": {"init": name}, "data": data, "train": {"steps": 1, "lr": 0}})
     plan = make_plan(request, "finetune", torch.device(device))
     folder.mkdir()
-    save_model(folder, plan.start.model.state_dict(plan.info.config), plan.info)
+    save_model(folder, plan.start.model.state_dict(plan.info.config, plan.info.tokenizer), plan.info)
     return plan
 
 

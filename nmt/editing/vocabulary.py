@@ -10,6 +10,7 @@ from nmt.data.vocabulary import by_language
 from nmt.editing.saved import Saved
 from nmt.errors import ConfigError, DataError
 from nmt.generation.streaming import windows
+from nmt.models.added_characters import start_near_unknown
 from nmt.models.weights import BIAS, OUTPUT_MATRIX, SOURCE_TABLE, TABLE
 from nmt.ragged import Ints
 from nmt.tokenizer.editing import characters_without_pieces, keeping, require_subwords, with_pieces
@@ -111,6 +112,7 @@ def _token_tables(model: Saved) -> list[str]:
 
 def _grown(model: Saved, tokenizer: Tokenizer, origins: Mapping[int, list[int]]) -> Saved:
     grown = model.with_tokenizer(tokenizer)
+    start_near_unknown(grown.weights, model.info.tokenizer, tokenizer)
     by_target_id = not tokenizer.target_backend  # with two vocabularies, only the source's gains ids
     for new, ids in origins.items():
         for name in _token_tables(model) if by_target_id else [SOURCE_TABLE]:

@@ -13,6 +13,7 @@ from nmt.data.cache import Cache
 from nmt.data.directions import resolve_corpora
 from nmt.data.spec import CorpusSpec
 from nmt.errors import ConfigError, DataError, path_suggestion
+from nmt.models.added_characters import start_near_unknown
 from nmt.models.config import TransformerConfig
 from nmt.models.factory import load_weights, sized_for, with_vocab_size
 from nmt.models.folder import read_info
@@ -37,12 +38,13 @@ class InitialModel:
     folder: Path
     info: ModelInfo
 
-    def state_dict(self, config: TransformerConfig) -> StateDict:
-        """Its weights, for a config with any tokens that the run adds. Rows that only padded a table are not reused."""
+    def state_dict(self, config: TransformerConfig, tokenizer: Tokenizer) -> StateDict:
+        """Its weights, with any tokens that the run has added. Rows that only padded a table are not reused."""
         stored = load_weights(self.folder, self.info.config)
         unpadded = sized_for(self.info.config, self.info.tokenizer)
         for sizes in (unpadded, config):
             stored = with_vocab_size(stored, sizes.vocab_size, sizes.source_vocab_size)
+        start_near_unknown(stored, self.info.tokenizer, tokenizer)
         return stored
 
 

@@ -60,7 +60,7 @@ class StartingPoint:
 
         count = np.searchsorted(np.cumsum(sampler.longer_lengths(draw)), _SCORED_TOKENS) + 1
         examples = self.builder(draw[:count])
-        state_dict = self.model.state_dict(self.config)
+        state_dict = self.model.state_dict(self.config, corpora[0].source.tokenizer)
         with torch.inference_mode():
             model = create_model(self.config, state_dict=state_dict).eval()
             batch = Batch.build(examples.source, examples.target, examples.labels, torch.device("cpu"))

@@ -162,7 +162,7 @@ def _prepare(
 def _create_engine(plan: Plan, state: State, cluster: Cluster) -> Engine:
     seed_torch(plan.config.seed, cluster.device)
     sizes, start = plan.info.config, plan.start.model
-    model = create_model(sizes, plan.info.dropout, start.state_dict(sizes) if start else None)
+    model = create_model(sizes, plan.info.dropout, start.state_dict(sizes, plan.info.tokenizer) if start else None)
     choose_trainable(
         model, plan.config.model, torch.from_numpy(plan.corpora.used_ids) if plan.config.model.lora_rank else None
     )

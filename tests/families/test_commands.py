@@ -158,12 +158,15 @@ def test_lora_freezing_and_their_mean(kind, stock_folder, corpus, cli, tmp_path)
 
 @kinds("marian")
 def test_characters_that_the_tokenizer_lacks_are_learnt(kind, stock_folder, cli, tmp_path, monkeypatch):
-    sources, targets = [f"{line} ɛ" for line in SOURCES], [f"Ŋɔ {line}" for line in TARGETS]
+    sources, targets = [line.replace(" ", " ɛ", 1) for line in SOURCES], [f"Ŋɔ {line}" for line in TARGETS]
     folder = finetune(cli, stock_folder(kind), own_pair(tmp_path, sources, targets), tmp_path / "run")
 
     tokenizer = nmt.load(folder).info.tokenizer
     for side, lines in ((tokenizer, sources), (tokenizer.target_side, targets)):
         assert side.decode(side.encode(lines)) == lines
+    table, side = Saved.load(folder).weights["shared.weight"], tokenizer.target_side
+    if kind != "byt5":  # it starts as what the model took it for
+        assert torch.cdist(table[None, side.pieces.index("Ŋ")], table[: side.pieces.index("ɛ")]).argmin() == side.unk_id
     assert_stock(folder, typed(folder), sources, targets)
     assert_converts(folder, tmp_path / "converted", monkeypatch)
 

@@ -8,7 +8,7 @@ from tests.helpers import own_pair, stock_outputs, stock_pair
 
 pytestmark = [pytest.mark.hub, pytest.mark.parametrize("name", ["google-t5/t5-small", "google/flan-t5-small"])]
 
-ENGLISH = ["The house is wonderful.", "Two men are playing football in the park.", "I like apples."]
+ENGLISH = ["The house is wonderful.", "Two men are playing football in the park.", "I like that fruit."]
 GERMAN = ["Das Haus ist wunderbar.", "Zwei Männer spielen im Park Fußball.", "Äpfel mag ich."]
 
 

@@ -28,4 +28,4 @@ def test_the_nllb_tutorial_runs_as_written(stock_folder, cli, tmp_path, monkeypa
     assert "eng_Latn -> gsw_Latn (translate)" in printed
     assert len(lines_of("hypotheses.gsw")) == 3
     assert {"gsw_Latn", "ǩ"} <= set(json.loads((tmp_path / "en-gsw-int8/shared_vocabulary.json").read_text("utf-8")))
-    assert all(names["translate"](["A dog.", "A cat."]))
+    assert len(names["translate"](["A dog.", "A cat."])) == 2

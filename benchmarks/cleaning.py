@@ -2,7 +2,7 @@
 
 planted    a fifth of the pairs get a fault: the share of each kind that `nmt clean` removes, and of the sound pairs
 shifts     how far from the true line a shift is reported
-bleu       models of equal budget on the sound, the faulty and the cleaned corpus
+bleu       models of equal budget on the whole corpus, the faulty one, its sound pairs alone, and the cleaned one
 paracrawl  the AUC of the pair scores against human labels, beside Bicleaner's
 speed      CPU time of the cheap checks beside tokenizing, and of all of `nmt clean`
 """
@@ -110,11 +110,13 @@ def shifts(arguments, folder):
 
 def bleu(arguments, folder):
     rows, test = planted_rows(arguments, "alt"), [arguments.corpora / f"alt/test.{code}.gz" for code in ("en", "vi")]
-    corpora = {"sound": written(pairs_of(arguments.corpora, "alt"), folder / "sound", ("en", "vi"))}
+    corpora = {"whole": written(pairs_of(arguments.corpora, "alt"), folder / "whole", ("en", "vi"))}
+    corpora["sound"] = written([row for row in rows if not row[2]], folder / "sound", ("en", "vi"))
     corpora["faulty"] = written(rows, folder / "faulty", ("en", "vi"))
     cleaned = nmt.clean(*corpora["faulty"], folder / "cleaned")
     corpora["cleaned"] = cleaned.source, cleaned.target
-    for index, (name, (source, target)) in enumerate(corpora.items()):
+    for index, name in enumerate(arguments.trained or corpora):
+        source, target = corpora[name]
         data = {"train": [{"source": source, "target": target}], "dev_size": 0}
         train = {"steps": arguments.steps, "batch_tokens": 1024}
         config = {"output": str(folder / f"run{index}"), "data": data, "model": {"preset": "micro"}, "train": train}
@@ -186,6 +188,7 @@ def main():
     parser.add_argument("--sets", nargs="+", default=list(CORPORA), choices=CORPORA, help="for planted and shifts")
     parser.add_argument("--seed", type=int, default=2027)
     parser.add_argument("--steps", type=int, default=1500, help="for bleu")
+    parser.add_argument("--trained", nargs="+", choices=["whole", "sound", "faulty", "cleaned"], help="for bleu")
     parser.add_argument("--model", help="for paracrawl: the model that judges the pairs, in place of the aligner")
     parser.add_argument("--prefix", help="of that model's sources")
     parser.add_argument("--splits", nargs="+", default=["dev", "test"], help="for paracrawl")

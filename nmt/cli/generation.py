@@ -39,7 +39,7 @@ def generate(
     top_k: Annotated[int | None, Option(metavar="N", help="Sample from the N likeliest subwords.")] = None,
     top_p: Annotated[float | None, Option(metavar="X", help="Sample from this much probability.")] = None,
     seed: Annotated[int | None, Option(metavar="N", help="For sampling. Default: 1.")] = None,
-    no_split: Annotated[bool, Option("--no-split", help="Give the model whole lines, not their sentences.")] = False,
+    no_split: options.NoSplit = False,
     fill_masks: Annotated[bool, Option("--fill-masks", help="Take <mask> in the input for missing words.")] = False,
     batch_size: options.BatchSize = None,
     precision: options.PrecisionOption = "fp32",

@@ -26,6 +26,7 @@ Prefix = Annotated[
 Beam = Annotated[int | None, Option(metavar="N", help="Beams; 1 is greedy search.")]
 MaxLength = Annotated[int | None, Option(metavar="N", help="Of an output, in subwords.")]
 LengthPenalty = Annotated[float | None, Option(metavar="X", help="Higher favours longer outputs.")]
+NoSplit = Annotated[bool, Option("--no-split", help="Give the model whole lines, not their sentences.")]
 BatchSize = Annotated[int | None, Option(metavar="N", help="Lines decoded at once; it changes only the speed.")]
 PrecisionOption = Annotated[Precision, Option(help="auto is the fastest; fp32 matches transformers exactly.")]
 DeviceOption = Annotated[Device, Option(help="auto is the GPU, if there is one.")]

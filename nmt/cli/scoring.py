@@ -40,6 +40,7 @@ def evaluate(
     beam: options.Beam = None,
     max_length: options.MaxLength = None,
     length_penalty: options.LengthPenalty = None,
+    no_split: options.NoSplit = False,
     batch_size: options.BatchSize = None,
     precision: options.PrecisionOption = "fp32",
     device: options.DeviceOption = "auto",
@@ -79,9 +80,8 @@ def evaluate(
                 sides = (str(source), source_language), (reference[0], target_language)
                 source_code, target_code = options.languages_for(loaded, *sides)
                 search: dict[str, Any] = {"beam": beam, "max_length": max_length, "length_penalty": length_penalty}
-                results = loaded.stream(
-                    texts["sources"], source_code, target_code, prefix=prefix, batch_size=batch_size, **search
-                )
+                search |= {"prefix": prefix, "split": not no_split, "batch_size": batch_size}
+                results = loaded.stream(texts["sources"], source_code, target_code, **search)
                 decoded = [best[0] for best in counted(results, "", total=len(rows))]
                 texts["outputs"], truncated = [one.text for one in decoded], [one.truncated for one in decoded]
                 if write:

@@ -254,3 +254,22 @@ def test_an_output_is_written_under_its_name_and_reads_back(cli, trained, tmp_pa
     monkeypatch.chdir(tmp_path)
     cli("generate", trained, "--output", name, stdin=b"42\n7\n")
     assert list(read_lines(tmp_path / name)) == ["42", "7"]
+
+
+def test_evaluate_splits_sentences_as_generate_does(cli, trained, tmp_path):
+    source = write_lines(tmp_path / "a.en", [" ".join(lines_of(SOURCE)[:3])])
+    for flags in ([], ["--no-split"]):
+        cli(
+            "evaluate",
+            trained,
+            "--source",
+            source,
+            "--reference",
+            source,
+            "--to",
+            "de",
+            "--output",
+            tmp_path / "o",
+            *flags,
+        )
+        assert (tmp_path / "o").read_text() == cli("generate", trained, "--input", source, *flags)

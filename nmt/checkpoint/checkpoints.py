@@ -36,6 +36,16 @@ class Checkpoint:
         return self.run.config
 
 
+def optimizer_shard(rank: int, processes: int) -> str:
+    """The name of what one process of a sharded run saves in place of OPTIMIZER."""
+    return f"optimizer-{rank}-of-{processes}.pt"
+
+
+def optimizer_files(folder: Path) -> list[Path]:
+    processes = sum(name.startswith("optimizer-") for name in recorded_hashes(folder))
+    return [folder / optimizer_shard(rank, processes) for rank in range(processes)] or [folder / OPTIMIZER]
+
+
 def hashes_of(files: list[Path]) -> dict[str, str]:
     with ThreadPoolExecutor() as threads:
         return dict(zip((file.name for file in files), threads.map(file_hash, files), strict=True))
@@ -99,10 +109,13 @@ class Checkpoints:
                 write_tensors(aside)
                 CHECKPOINT_FORMAT.write(aside / RECORD, record | {"sha256": hashes_of(sorted(aside.iterdir()))})
         except (OSError, RuntimeError, SafetensorError) as error:  # torch reports a failed write as a RuntimeError
-            raise RunError(
-                f"Cannot save {folder}: {error.__context__ or error}. {self.last_good()} "
-                "Free some space, and run the same command again."
-            ) from None
+            raise self.write_failure(state.step, error) from None
+
+    def write_failure(self, step: int, error: Exception) -> RunError:
+        return RunError(
+            f"Cannot save {self.path(step)}: {error.__context__ or error}. {self.last_good()} "
+            "Free some space, and run the same command again."
+        )
 
     def last_good(self) -> str:
         steps = self.steps()

@@ -12,7 +12,7 @@ HOUSEKEEPING = {
     f"train.{name}"
     for name in (
         *("log_every", "trackers", "save_every", "save_minutes", "keep", "keep_every"),
-        *("micro_batch_tokens", "compile", "kernels", "recompute"),
+        *("micro_batch_tokens", "compile", "kernels", "sharding", "recompute"),
     )
 }
 

@@ -149,6 +149,7 @@ class TrainConfig:
         "auto"  # a GPU's fast kernels: those that agree and, for auto, are quicker
     )
     recompute: bool = False  # activation checkpointing: far less memory for a third more arithmetic
+    sharding: Literal["auto", "none", "fsdp"] = "auto"  # split the model among processes; auto: if it does not fit
     optimizer: Literal["muon", "adamw"] | None = None  # default muon; adamw for imported models and LoRA
     lr: float | None = None  # peak learning rate; default: by optimizer, width and what the starting model knows
     weight_decay: float | None = None  # on matrices and token embeddings; default 0.1, more in short runs from scratch

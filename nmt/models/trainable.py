@@ -1,6 +1,6 @@
 """Training only a part of a model: frozen parameters, and low-rank adapters from peft."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -11,6 +11,7 @@ from torch.nn.utils import parametrize
 from nmt.config.schema import ModelConfig
 from nmt.errors import ConfigError, needs_extra, suggestion
 from nmt.models.config import TransformerConfig
+from nmt.models.shards import whole
 from nmt.models.transformer import Transformer
 from nmt.models.weights import StateDict
 
@@ -90,19 +91,25 @@ def _matching(names: Sequence[str] | dict[str, Any], patterns: Sequence[str], se
     return found
 
 
-@torch.no_grad()
 def merged_state_dict(model: Transformer) -> StateDict:
-    """That of the plain model that computes the same."""
-    plain = (
-        item for item in model.state_dict().items() if ".lora_" not in item[0] and ".parametrizations." not in item[0]
-    )
-    merged = {name.replace(".base_layer", ""): tensor.float() for name, tensor in plain}
-    for name, module in model.named_modules():
-        if hasattr(module, "get_delta_weight"):
-            merged[f"{name}.weight"] = merged[f"{name}.weight"] + module.get_delta_weight("default")
-        elif parametrize.is_parametrized(module):
-            merged[f"{name}.weight"] = module.get_submodule("parametrizations.weight")()
-    return merged
+    """That of the plain model that computes the same. If the model is sharded, all processes must ask together."""
+    return dict(merged_tensors(model))
+
+
+@torch.no_grad()
+def merged_tensors(model: Transformer) -> Iterator[tuple[str, Tensor]]:
+    """The items of `merged_state_dict`, each made only when it is asked for."""
+    for name, tensor in model.state_dict().items():
+        if name.endswith(".base_layer.weight"):
+            layer: Any = model.get_submodule(name.removesuffix(".base_layer.weight"))
+            low_rank = whole(layer.lora_B["default"].weight) @ whole(layer.lora_A["default"].weight)
+            yield name.replace(".base_layer", ""), whole(tensor).float() + low_rank * layer.scaling["default"]
+        elif name.endswith(".parametrizations.weight.original"):
+            trained: Any = model.get_submodule(name.removesuffix(".original") + ".0")
+            table = whole(tensor).index_copy(0, trained.ids, whole(trained.rows))
+            yield name.replace(".parametrizations.weight.original", ".weight"), table
+        elif ".lora_" not in name and ".parametrizations." not in name:
+            yield name.replace(".base_layer", ""), whole(tensor).float()
 
 
 def unmerged_state_dict(model: Transformer) -> StateDict:

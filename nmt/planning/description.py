@@ -18,10 +18,13 @@ from nmt.tokenizer.prefix import quoted
 PROCESS_BYTES = 500_000_000  # Python and torch, or the CUDA context
 
 
-def describe_run(plan: Plan, device: torch.device, world_size: int, micro_batch_tokens: int) -> Iterator[str]:
+def describe_run(
+    plan: Plan, device: torch.device, world_size: int, micro_batch_tokens: int, sharded: bool = False
+) -> Iterator[str]:
     sizes, recipe, model = plan.info.config, plan.recipe, plan.config.model
-    memory = MemoryEstimate(plan, device).total(micro_batch_tokens) + PROCESS_BYTES
-    yield f"Device   {describe(device)} x {world_size}, {recipe.precision}, about {gigabytes(memory)} of memory each"
+    memory = MemoryEstimate(plan, device, world_size if sharded else 1).total(micro_batch_tokens) + PROCESS_BYTES
+    processes = f"{describe(device)} x {world_size}{', sharded' * sharded}"
+    yield f"Device   {processes}, {recipe.precision}, about {gigabytes(memory)} of memory each"
     yield (
         f"Model    {sizes.architecture}, {sizes.encoder_layers}+{sizes.decoder_layers} layers "
         f"of width {sizes.d_model}, {sizes.vocab_size:,} ids, {sizes.parameters:,} parameters, "

@@ -37,17 +37,21 @@ def _trained_parameters(plan: Plan) -> int:
 
 
 class MemoryEstimate:
-    """Of one process, in bytes."""
+    """Of one process, in bytes. With several `shards`, the model is split among that many."""
 
-    def __init__(self, plan: Plan, device: torch.device) -> None:
-        self._plan, self._device = plan, device
+    def __init__(self, plan: Plan, device: torch.device, shards: int = 1) -> None:
+        self._plan, self._device, self._shards = plan, device, shards
 
     @cached_property
     def persistent(self) -> int:
         """Weights, gradients and optimizer state."""
         plan, model = self._plan, self._plan.info.config
+        whole = 4 * model.parameters + (4 + OPTIMIZER_BYTES) * _trained_parameters(plan)
+        if self._shards > 1:  # the tables and two layers are gathered at a time, and have gradients
+            layer = model.layer_parameters // (model.encoder_layers + model.decoder_layers)
+            return whole // self._shards + 8 * (model.parameters - model.layer_parameters + 2 * layer)
         in_half = model.layer_parameters if plan.config.model.lora_rank and plan.recipe.precision != "fp32" else 0
-        return 4 * model.parameters - 2 * in_half + (4 + OPTIMIZER_BYTES) * _trained_parameters(plan)
+        return whole - 2 * in_half
 
     @cached_property
     def fixed(self) -> int:
@@ -104,13 +108,21 @@ class MemoryEstimate:
             raise RunError(
                 f"Training {model.parameters:,} parameters needs {gigabytes(self.fixed)} of memory per process, but "
                 f"{self._device.type} has {gigabytes(free)} free. Reduce {culprit}model.d_model ({model.d_model:,}), "
-                f"model.ffn_dim ({model.ffn_dim:,}) or the number of layers."
+                f"model.ffn_dim ({model.ffn_dim:,}) or the number of layers, or shard the model among more processes."
             )
         wanted = self.wanted_micro_batch(world_size)
         tokens = wanted if plan.config.train.micro_batch_tokens else max(min(wanted, room), plan.corpora.longest)
         if tokens > room and on_cpu:
             raise micro_batch_too_large(tokens)
         return tokens
+
+
+def needs_sharding(plan: Plan, device: torch.device, world_size: int) -> bool:
+    """A single process has none to share with."""
+    if world_size == 1 or plan.config.train.sharding != "auto":
+        return world_size > 1 and plan.config.train.sharding == "fsdp"
+    estimate, ddp_buckets = MemoryEstimate(plan, device), 4 * _trained_parameters(plan)
+    return estimate.total(plan.corpora.longest) + ddp_buckets > USABLE_MEMORY * free_memory(device)
 
 
 def check_disk(plan: Plan, run: Path) -> None:

@@ -26,6 +26,9 @@ _PADDING_MARGIN = 1.25  # for updates that are worse than any that was sampled
 
 def find_micro_batch_size(engine: Engine, plan: Plan, tokens: int) -> int:
     """Returns `tokens`, lowered until the worst micro-batch fits, unless the user set it."""
+    if engine.parallel.is_sharded:  # no process can try again alone, so the estimate must hold
+        engine.dry_run(_worst_micro_batch(plan, tokens))
+        return tokens
     updates = _sample_updates(plan, engine.cluster) if engine.device.type == "cuda" else []
     if updates and plan.config.train.kernels != "plain":
         log.info(f"Kernels  {choose_kernels(engine, updates[0], tokens, timed=plan.config.train.kernels == 'auto')}")

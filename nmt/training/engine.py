@@ -1,18 +1,15 @@
 """One optimizer update: gradient accumulation over micro-batches, one exchange of gradients, clipping, the step."""
 
-import inspect
 import logging
 import math
 from collections.abc import Sequence
-from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.parallel import DistributedDataParallel
 from torch.nn.utils import clip_grads_with_norm_, get_total_norm, parametrize
 from torch.utils import serialization
+from torch.utils._pytree import tree_map_only
 
 from nmt.config.schema import TrainConfig
 from nmt.data.examples import Examples
@@ -21,6 +18,7 @@ from nmt.models.batch import Batch
 from nmt.models.compilation import compiling
 from nmt.models.kernels import PLAIN_KERNELS
 from nmt.models.loss import Loss, Objective
+from nmt.models.shards import own_rows, whole
 from nmt.models.trainable import unmerged_state_dict
 from nmt.models.transformer import Transformer
 from nmt.models.weights import read_tensors
@@ -29,7 +27,8 @@ from nmt.ragged import Ragged
 from nmt.runtime.devices import DTYPES, free_memory
 from nmt.runtime.distributed import Cluster
 from nmt.runtime.tuning import memory_in_use, release_freed_memory
-from nmt.training.optimizer import ModelOptimizer
+from nmt.training.optimizer import ModelOptimizer, restored
+from nmt.training.parallel import Parallel, Replicated, Sharded
 
 log = logging.getLogger(__name__)
 
@@ -37,26 +36,24 @@ _PLACEHOLDER = Examples(*[Ragged.from_lists([[0, 0]])] * 3)
 
 
 class Engine:
-    def __init__(self, model: Transformer, recipe: Recipe, config: TrainConfig, cluster: Cluster) -> None:
+    def __init__(
+        self, model: Transformer, recipe: Recipe, config: TrainConfig, cluster: Cluster, *, sharded: bool = False
+    ) -> None:
+        self.parallel: Parallel = (Sharded if sharded else Replicated)(model, cluster)
         self.model, self.device, self.compiled = model, cluster.device, config.compile
         self.dtype, self.kernels, self.cluster = DTYPES[recipe.precision], PLAIN_KERNELS, cluster
         self.optimizer = ModelOptimizer(model, recipe, config.adam_epsilon, cluster)
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=recipe.precision == "fp16")
         self._recipe, self._clip_norm = recipe, config.clip_norm
         self._objective = Objective(recipe.label_smoothing, recipe.r_drop)
-        self._replica: torch.nn.Module = model
         self._is_exchanging = False
         self._token_limit: int | None = None  # of a micro-batch, once memory has run out
         self._comfortable_bytes = memory_in_use() + free_memory(torch.device("cpu")) / 2
         model.encoder.recompute = model.decoder.recompute = config.recompute
 
-    def wrap_ddp(self) -> None:
+    def connect(self) -> None:
         """From here on, gradients are averaged over all processes."""
-        if self.cluster.distributed:
-            # Buffers never change, and a forward pass that communicated could not be repeated by one process alone.
-            renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
-            options: dict[str, Any] = {"forward_sync_buffers" if renamed else "broadcast_buffers": False}
-            self._replica = DistributedDataParallel(self.model, gradient_as_bucket_view=True, **options)
+        if self.parallel.connect():
             # DDP regroups gradients after its first exchange, which reorders sums. A resumed run must not notice.
             self.dry_run(_PLACEHOLDER)
 
@@ -83,15 +80,14 @@ class Engine:
         The loss is divided by `global_tokens`, the target tokens of all micro-batches on all processes, so how they
         are split cannot change the update.
         """
-        # DDP averages over the processes, and an idle one joins in with zeros.
-        loss_weight = self.cluster.size / global_tokens / self._recipe.forward_passes if micro_batches else 0.0
-        losses = self._accumulate_within_memory(micro_batches or [self.collate(_PLACEHOLDER)], loss_weight)
+        loss_weight = self.cluster.size / global_tokens / self._recipe.forward_passes  # the processes are averaged
+        summed_loss = self._accumulate_within_memory(micro_batches, loss_weight)
 
         for optimizer in self.optimizer.parts:
             self.scaler.unscale_(optimizer)
         parameters = self.optimizer.parameters
-        total_norm = get_total_norm([p.grad for p in parameters if p.grad is not None], foreach=True)
-        loss, grad_norm = torch.stack([torch.stack(losses).sum(), total_norm]).tolist()  # the one wait for the device
+        total_norm = whole(get_total_norm([p.grad for p in parameters if p.grad is not None], foreach=True))
+        loss, grad_norm = torch.stack([summed_loss, total_norm]).tolist()  # the one wait for the device
         if math.isfinite(grad_norm):  # the same on all processes, as their gradients are
             if grad_norm > self._clip_norm > 0:
                 clip_grads_with_norm_(parameters, self._clip_norm, total_norm, foreach=True)
@@ -99,16 +95,17 @@ class Engine:
         self.scaler.update()
         self.model.zero_grad()
         release_freed_memory(above=self._comfortable_bytes)
-        return loss / self._recipe.forward_passes if micro_batches else 0.0, grad_norm
+        return loss / self._recipe.forward_passes, grad_norm
 
-    def _accumulate_within_memory(self, micro_batches: Sequence[Batch], loss_weight: float) -> list[Tensor]:
+    def _accumulate_within_memory(self, micro_batches: Sequence[Batch], loss_weight: float) -> Tensor:
         """If memory runs out, the gradients are half made, so the update starts again in smaller micro-batches."""
         while True:
             micro_batches = [part for batch in micro_batches for part in self._within_limit(batch)]
             try:
                 return self._accumulate(micro_batches, loss_weight)
             except torch.OutOfMemoryError:
-                if self._is_exchanging:  # the other processes cannot be called back
+                # The other processes cannot be called back from an exchange.
+                if self._is_exchanging or self.parallel.is_sharded or not micro_batches:
                     raise
             self.model.zero_grad()
             largest = max(micro_batches, key=_tokens)
@@ -126,11 +123,15 @@ class Engine:
             return [batch]
         return list(map(self.collate, Examples(*batch.sides).micro_batches(self._token_limit)))
 
-    def _accumulate(self, micro_batches: Sequence[Batch], loss_weight: float) -> list[Tensor]:
-        *early, last = micro_batches
-        with self._replica.no_sync() if isinstance(self._replica, DistributedDataParallel) else nullcontext():
-            losses = [self.forward_backward(batch, loss_weight) for batch in early]
-        return [*losses, self.forward_backward(last, loss_weight)]
+    def _accumulate(self, micro_batches: Sequence[Batch], loss_weight: float) -> Tensor:
+        """Returns the summed cross-entropy. A process with too few micro-batches joins in with zeros."""
+        idle = self.parallel.passes(len(micro_batches)) - len(micro_batches)
+        passes = [(batch, loss_weight) for batch in micro_batches]
+        *early, last = passes + [(self.collate(_PLACEHOLDER), 0.0) for _ in range(idle)]
+        with self.parallel.accumulating():
+            losses = [self.forward_backward(*arguments) for arguments in early]
+        losses.append(self.forward_backward(*last))
+        return torch.stack(losses)[: len(micro_batches)].sum()
 
     def forward_backward(self, batch: Batch, loss_weight: float) -> Tensor:
         """Adds to the gradients, and returns the summed cross-entropy."""
@@ -138,22 +139,27 @@ class Engine:
         expected_grad = scaled_weight if loss_weight else torch.ones_like(scaled_weight)
         with compiling(self.compiled), parametrize.cached():
             with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
-                loss: Loss = self._replica(batch, self._objective, expected_grad)
-            self._is_exchanging = getattr(self._replica, "require_backward_grad_sync", False)
+                loss: Loss = self.parallel.module(batch, self._objective, expected_grad)
+            self._is_exchanging = self.parallel.backward_communicates()
             (loss.total * scaled_weight).backward()
             self._is_exchanging = False
         return loss.cross_entropy
 
     def save_optimizer(self, path: Path) -> None:
+        """Of a sharded model, this process's rows."""
+        state = {"optimizers": self.optimizer.state_dicts(), "unmerged": unmerged_state_dict(self.model)}
         unchecked = serialization.config.patch({"save.compute_crc32": False})  # type: ignore[attr-defined]
         with path.open("wb") as file, unchecked:  # the checkpoint records a SHA-256 of it
-            torch.save({"optimizers": self.optimizer.state_dicts(), "unmerged": unmerged_state_dict(self.model)}, file)
+            torch.save(tree_map_only(Tensor, own_rows, state), file)
 
-    def load_optimizer(self, path: Path, *, adapters_only: bool = False) -> None:
-        saved = read_tensors(path)
-        self.model.load_state_dict(saved["unmerged"], strict=False)
+    def load_optimizer(self, paths: Sequence[Path], *, adapters_only: bool = False) -> None:
+        """From the file of each process that saved a shard, however many they were."""
+        shards, present = [read_tensors(path, mmap=True) for path in paths], self.model.state_dict()
+        for name in shards[0]["unmerged"]:
+            if name in present:
+                present[name].copy_(restored([shard["unmerged"][name] for shard in shards], present[name]))
         if not adapters_only:
-            self.optimizer.load_state_dicts(saved["optimizers"])
+            self.optimizer.load_state_dicts([shard["optimizers"] for shard in shards])
 
 
 def _tokens(batch: Batch) -> int:

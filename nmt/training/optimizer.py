@@ -11,6 +11,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.optim import AdamW, Optimizer
 
+from nmt.models.shards import sharded_like, whole
 from nmt.models.trainable import trained_rows
 from nmt.models.transformer import Transformer
 from nmt.planning.recipe import Recipe
@@ -77,21 +78,29 @@ class ModelOptimizer:
     def state_dicts(self) -> list[dict[str, Any]]:
         return [optimizer.state_dict() for optimizer in self.parts]
 
-    def load_state_dicts(self, saved: list[dict[str, Any]]) -> None:
-        for optimizer, old in zip(reversed(self.parts), reversed(saved), strict=False):
+    def load_state_dicts(self, shards: list[list[dict[str, Any]]]) -> None:
+        """`shards` has the `state_dicts` of each process of a sharded run, or those of a run that was not."""
+        for optimizer, *saved in zip(reversed(self.parts), *map(reversed, shards), strict=False):
             parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
-            state = {index: _resized(moments, parameters[index]) for index, moments in old["state"].items()}
+            state = {
+                index: {
+                    name: restored([shard["state"][index][name] for shard in saved], parameters[index])
+                    for name in moments
+                }
+                for index, moments in saved[0]["state"].items()
+            }
             optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
 
 
-def _resized(moments: dict[str, Tensor], parameter: Tensor) -> dict[str, Tensor]:
-    """An embedding table may have gained rows, for new language tags, since its optimizer state was saved."""
+def restored(pieces: list[Tensor], parameter: Tensor) -> Tensor:
+    """A copy of a saved tensor, from each process's rows of it, laid out as `parameter` is.
 
-    def padded(moment: Tensor) -> Tensor:
-        missing = len(parameter) - len(moment) if moment.ndim == 2 else 0
-        return torch.nn.functional.pad(moment, (0, 0, 0, missing)) if missing else moment
-
-    return {name: padded(moment) for name, moment in moments.items()}
+    An embedding table may have gained rows since, for new language tags.
+    """
+    if pieces[0].ndim == 0:  # the step count
+        return pieces[0].clone()
+    new_rows = pieces[0].new_zeros(max(len(parameter) - sum(map(len, pieces)), 0), *pieces[0].shape[1:])
+    return sharded_like(torch.cat([*pieces, new_rows])[: len(parameter)], parameter)
 
 
 class Muon(Optimizer):
@@ -125,11 +134,12 @@ class Muon(Optimizer):
         momenta = [self.state[matrix]["momentum"] for matrix in matrices]
         torch._foreach_lerp_(momenta, gradients, 1 - MUON_MOMENTUM)
         torch._foreach_lerp_(gradients, momenta, MUON_MOMENTUM)  # Nesterov's look ahead
-        updates = self._orthogonalized(gradients)
+        updates = self._orthogonalized(list(map(whole, gradients)))
         if not updates.is_cpu:
             updates = updates.float()  # with mixed dtypes, foreach launches a kernel for each matrix
         torch._foreach_mul_(matrices, 1 - lr * weight_decay)
-        torch._foreach_add_(matrices, updates.unbind(), alpha=-lr * 0.2 * max(updates.shape[1:]) ** 0.5)
+        steps = [sharded_like(update, matrix) for update, matrix in zip(updates, matrices, strict=True)]
+        torch._foreach_add_(matrices, steps, alpha=-lr * 0.2 * max(updates.shape[1:]) ** 0.5)
 
     def _orthogonalized(self, matrices: list[Tensor]) -> Tensor:
         """[matrices, rows, columns]. Each process does an equal share, and all get all."""

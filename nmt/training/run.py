@@ -8,20 +8,21 @@ from pathlib import Path
 
 import torch
 
-from nmt.checkpoint.checkpoints import OPTIMIZER, Checkpoints
+from nmt.checkpoint.checkpoints import Checkpoints, optimizer_files
 from nmt.checkpoint.publishing import Publisher
 from nmt.checkpoint.run_folder import RunLog, claimed, sharing_failures
 from nmt.checkpoint.state import State
 from nmt.config.request import HOUSEKEEPING, Request, with_settings
 from nmt.data.transforms.custom import TextTransform
-from nmt.errors import RunError
+from nmt.errors import ConfigError, RunError
 from nmt.models.factory import create_model
 from nmt.models.trainable import choose_trainable, store_frozen_layers_in
+from nmt.models.transformer import Transformer
 from nmt.paths import user_path
 from nmt.planning import resuming
 from nmt.planning.budget import sustained_flops
 from nmt.planning.description import describe_corpora, describe_run
-from nmt.planning.memory import MemoryEstimate, check_disk
+from nmt.planning.memory import MemoryEstimate, check_disk, needs_sharding
 from nmt.planning.plan import Plan, make_plan
 from nmt.planning.recipe import Command
 from nmt.runtime.devices import DTYPES
@@ -92,7 +93,7 @@ def train(request: Request, command: Command, extensions: Extensions) -> Result:
         engine, validator, micro_batch_tokens = _prepare(plan, state, extensions, cluster, stack)
         settled = with_settings(plan.config, {"train.micro_batch_tokens": micro_batch_tokens})
         plan = replace(plan, record=replace(plan.record, config=settled))
-        _announce(plan, state, cluster, micro_batch_tokens)
+        _announce(plan, state, cluster, micro_batch_tokens, engine.parallel.is_sharded)
         saver, callbacks = None, CallbackList()
         if cluster.is_main:
             run_log.open()
@@ -139,42 +140,47 @@ def _prepare(
     plan: Plan, state: State, extensions: Extensions, cluster: Cluster, stack: ExitStack
 ) -> tuple[Engine, Validator, int]:
     """Checks all that could fail later, from the cheapest check to the dearest. Also returns the micro-batch size."""
+    sharded = any(cluster.gather(needs_sharding(plan, cluster.device, cluster.size)))
     with cluster.sync_errors():
+        if sharded and plan.config.train.compile:
+            raise ConfigError("A sharded model cannot be compiled. Leave out train.compile.")
         tracker_classes(plan.config.train.trackers)
         validator = Validator(plan, cluster, extensions.metrics)
         plan.check_transforms()
-        memory = MemoryEstimate(plan, cluster.device)
+        memory = MemoryEstimate(plan, cluster.device, cluster.size if sharded else 1)
         tokens = memory.fitting_micro_batch(cluster.size)
         if cluster.is_main:
             check_disk(plan, plan.folder)
     with cluster.sync_errors():
         stack.enter_context(reserved_heap(memory.total(tokens) if cluster.device.type == "cpu" else 0))
-        engine = _create_engine(plan, state, cluster)
+        model = _create_model(plan, cluster, sharded)
+    engine = Engine(model, plan.recipe, plan.config.train, cluster, sharded=sharded)
+    if state.loss_scale:
+        engine.scaler.load_state_dict(state.loss_scale)
+    with cluster.sync_errors():  # a sharded model communicates here, but only before anything can be refused
         tokens = find_micro_batch_size(engine, plan, tokens)
         validator.dry_run(engine.model, tokens)
     if earlier := plan.start.resumed or plan.start.carried:
         is_new = earlier.config.train.optimizer != plan.recipe.optimizer
-        engine.load_optimizer(earlier.folder / OPTIMIZER, adapters_only=is_new)
-    engine.wrap_ddp()
+        engine.load_optimizer(optimizer_files(earlier.folder), adapters_only=is_new)
+    engine.connect()
     return engine, validator, min(cluster.gather(tokens))
 
 
-def _create_engine(plan: Plan, state: State, cluster: Cluster) -> Engine:
+def _create_model(plan: Plan, cluster: Cluster, sharded: bool) -> Transformer:
     seed_torch(plan.config.seed, cluster.device)
     sizes, start = plan.info.config, plan.start.model
     model = create_model(sizes, plan.info.dropout, start.state_dict(sizes, plan.info.tokenizer) if start else None)
     choose_trainable(
         model, plan.config.model, torch.from_numpy(plan.corpora.used_ids) if plan.config.model.lora_rank else None
     )
-    store_frozen_layers_in(model, DTYPES[plan.recipe.precision])
-    engine = Engine(model.to(cluster.device), plan.recipe, plan.config.train, cluster)
-    if state.loss_scale:
-        engine.scaler.load_state_dict(state.loss_scale)
-    return engine
+    if not sharded:  # FSDP gathers a layer's tensors in one dtype
+        store_frozen_layers_in(model, DTYPES[plan.recipe.precision])
+    return model
 
 
-def _announce(plan: Plan, state: State, cluster: Cluster, micro_batch_tokens: int) -> None:
-    lines = list(describe_run(plan, cluster.device, cluster.size, micro_batch_tokens))
+def _announce(plan: Plan, state: State, cluster: Cluster, micro_batch_tokens: int, sharded: bool) -> None:
+    lines = list(describe_run(plan, cluster.device, cluster.size, micro_batch_tokens, sharded))
     lines += [line for _, described in describe_corpora(plan) for line in described]
     if not plan.corpora.dev:
         lines.append("Dev      none, so the last model is kept, unscored. Give one, or set data.dev_size.")

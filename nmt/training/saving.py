@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import torch
 
-from nmt.checkpoint.checkpoints import OPTIMIZER, Checkpoint, Checkpoints, damage_in
+from nmt.checkpoint.checkpoints import OPTIMIZER, Checkpoint, Checkpoints, damage_in, optimizer_shard
 from nmt.checkpoint.metrics_file import MetricsFile
 from nmt.checkpoint.provenance import Provenance
 from nmt.checkpoint.publishing import Publisher
@@ -17,13 +18,37 @@ from nmt.config.loading import to_yaml
 from nmt.errors import RunError
 from nmt.in_memory import InMemoryText
 from nmt.models.folder import save_model
-from nmt.models.trainable import merged_state_dict
+from nmt.models.trainable import merged_state_dict, merged_tensors
 from nmt.models.transformer import DropoutConfig
+from nmt.models.weights import StateDict
 from nmt.planning.plan import Plan
-from nmt.runtime.files import write_text
+from nmt.runtime.files import PARTIAL, remove, write_text
 from nmt.training.engine import Engine
 
 HELD_OUT = "held_out.jsonl"
+
+
+@dataclass(frozen=True)
+class Gathered:
+    """What the first process needs from the others to save a sharded model."""
+
+    weights: StateDict  # whole, in the host's memory
+    optimizer_shards: Path  # a folder
+
+
+def gather_shards(engine: Engine, run: Path, step: int) -> Gathered | None:
+    """Every process calls it before a save. None if the model is not sharded, or the step's tensors are saved."""
+    cluster, checkpoints = engine.cluster, Checkpoints(run)
+    if not engine.parallel.is_sharded or cluster.broadcast(checkpoints.path(step).exists()):
+        return None
+    scratch = checkpoints.folder / f".shards-{step}{PARTIAL}"
+    with cluster.sync_errors():
+        try:
+            scratch.mkdir(parents=True, exist_ok=True)
+            engine.save_optimizer(scratch / optimizer_shard(cluster.rank, cluster.size))
+        except (OSError, RuntimeError) as error:
+            raise checkpoints.write_failure(step, error) from None
+    return Gathered({name: tensor.cpu() for name, tensor in merged_tensors(engine.model) if cluster.is_main}, scratch)
 
 
 class Saver:
@@ -37,18 +62,18 @@ class Saver:
             self._write_config()
             self._write_held_out()
 
-    def save(self) -> Path | None:
+    def save(self, gathered: Gathered | None) -> Path | None:
         """Returns the checkpoint's folder, unless only the state of an existing one was brought up to date."""
         state, every = self._state, self._plan.config.train.keep_every
         if every and state.step % every == 0 and state.step not in state.kept and state.step:
             state.kept = [*state.kept, state.step]
         state.metrics_bytes, state.loss_scale = self.metrics.sync(), self._engine.scaler.state_dict()
         folder, resumed = self._checkpoints.path(state.step), self._plan.start.resumed
-        is_new = not folder.exists()
+        is_new, write_tensors = not folder.exists(), partial(self._write_tensors, gathered)
         if resumed and state.step == resumed.state.step:  # no update has been made under the present settings
-            self._checkpoints.save(resumed.run, state, self._write_tensors)
+            self._checkpoints.save(resumed.run, state, write_tensors)
         else:
-            self._checkpoints.save(self._plan.record, state, self._write_tensors)
+            self._checkpoints.save(self._plan.record, state, write_tensors)
             self._write_config()
         return folder if is_new else None
 
@@ -77,11 +102,19 @@ class Saver:
     def close(self) -> None:
         self.metrics.close()
 
-    def _write_tensors(self, folder: Path) -> None:
-        if not torch.nn.utils.get_total_norm(self._engine.optimizer.parameters).isfinite():
+    def _write_tensors(self, gathered: Gathered | None, folder: Path) -> None:
+        engine = self._engine
+        trained = gathered.weights.values() if gathered else engine.optimizer.parameters
+        if not torch.nn.utils.get_total_norm(trained).isfinite():
             raise diverged(self._plan, self._state, "its weights are not finite")
-        save_model(folder, merged_state_dict(self._engine.model), self._plan.info)
-        self._engine.save_optimizer(folder / OPTIMIZER)
+        save_model(folder, gathered.weights if gathered else merged_state_dict(engine.model), self._plan.info)
+        if gathered:
+            for rank in range(engine.cluster.size):
+                name = optimizer_shard(rank, engine.cluster.size)
+                (gathered.optimizer_shards / name).rename(folder / name)
+            remove(gathered.optimizer_shards)
+        else:
+            engine.save_optimizer(folder / OPTIMIZER)
         self._written_steps.add(self._state.step)
 
     def _write_config(self) -> None:

@@ -19,7 +19,7 @@ from nmt.runtime.randomness import fold_in
 from nmt.runtime.seeding import seed_torch
 from nmt.training.callbacks.base import CallbackList, Run
 from nmt.training.engine import Engine
-from nmt.training.saving import Saver, diverged
+from nmt.training.saving import Saver, diverged, gather_shards
 from nmt.training.schedule import MAX_VALIDATION_SHARE, Schedule
 from nmt.training.signals import StopRequests
 from nmt.training.validation import Validator
@@ -215,9 +215,10 @@ class Trainer:
         state = self.state
         if state.step == self._resumed_step and self.plan.measure_changed:
             return  # that checkpoint keeps its settings, and scores under the new measure would not fit them
+        gathered = gather_shards(self.engine, self.plan.folder, state.step)
         with self.cluster.sync_errors():
             if self.saver:
-                new_checkpoint = self.saver.save()
+                new_checkpoint = self.saver.save(gathered)
                 self.saver.publish(lambda folder, provenance: self.notify("on_publish", folder, provenance))
                 if new_checkpoint:
                     self.notify("on_save", new_checkpoint)

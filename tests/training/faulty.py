@@ -6,11 +6,15 @@ import os
 import signal
 import sys
 
+import torch
+
 from nmt.cli import main
+from nmt.models.shards import own_rows
 from nmt.training.engine import Engine
 
 if __name__ == "__main__":
     fault, rank, number, *arguments = sys.argv[1:]
+    unscale = torch.amp.GradScaler.unscale_
     update, save, count = Engine.update, Engine.save_optimizer, itertools.count(1)
 
     def faulty_update(self, *given):
@@ -22,8 +26,15 @@ if __name__ == "__main__":
         if strikes and fault == "kill-in-save":
             Engine.save_optimizer = lambda *given: (save(*given), os.kill(os.getpid(), signal.SIGKILL))
         factor = math.inf if strikes and fault == "overflow" else 1
-        with self.model.encoder.layers[0].fc1.weight.register_hook(lambda gradient: gradient * factor):
-            return update(self, *given)
+        weight = self.model.encoder.layers[0].fc1.weight
+        if strikes and fault == "overflow-in-shard":
+            self.scaler.unscale_ = lambda part: (own_rows(weight.grad).fill_(math.inf), unscale(self.scaler, part))
+        with weight.register_hook(lambda gradient: gradient * factor):
+            result = update(self, *given)
+        vars(self.scaler).pop("unscale_", None)
+        if strikes and fault == "ruin":
+            own_rows(weight.detach()).fill_(math.nan)
+        return result
 
     Engine.update = faulty_update
     main(arguments)

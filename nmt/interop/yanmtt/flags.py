@@ -26,7 +26,7 @@ _TRAINING: dict[Any, str] = {
     str: "pretrained_model train_slang train_tlang train_src train_tgt lr_scheduler freeze_exception_list "
     "wb_project wb_run",
     bool: "shard_files no_reload_optimizer_ctr_and_scheduler batch_size_indicates_lines gradient_checkpointing "
-    "save_intermediate_checkpoints is_summarization source_masking_for_bilingual span_prediction wb",
+    "save_intermediate_checkpoints is_summarization source_masking_for_bilingual span_prediction wb use_fsdp",
     list: "token_masking_probs_range",
 }
 _SEARCH: dict[Any, str] = {

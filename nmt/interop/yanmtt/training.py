@@ -199,6 +199,8 @@ def _recipe(flags: Flags, settings: Settings, on_gpu: bool) -> Settings:
             "--span_prediction becomes T5's span corruption: numbered sentinels mark the spans, not [MASK] and <s>."
         )
         recipe["noise.objective"] = "span_corruption"
+    if flags.get("use_fsdp"):
+        recipe["train.sharding"] = "fsdp"
     if flags.get("fp16"):
         recipe["train.precision"] = "fp16" if on_gpu else None
         if not on_gpu:

@@ -1,0 +1,89 @@
+"""How the processes share a model: each holds all of it (DDP), or a shard of each tensor (FSDP2).
+
+Either way the gradients end up averaged over the processes.
+"""
+
+import inspect
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Protocol
+
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+from nmt.models.transformer import Transformer
+from nmt.runtime.distributed import Cluster
+
+
+class Parallel(Protocol):
+    module: nn.Module  # what a forward pass calls
+    is_sharded: bool  # if so, every pass communicates, and no process can make one alone
+
+    def connect(self) -> bool:
+        """Ends the time in which passes are only trials. Returns whether gradients are now exchanged in a new way."""
+
+    def passes(self, micro_batches: int) -> int:
+        """How many this process must make in an update. Those beyond its own micro-batches add zeros."""
+
+    def accumulating(self) -> AbstractContextManager[None]:
+        """For each pass of an update but the last."""
+
+    def backward_communicates(self) -> bool:
+        """Of the pass that is being made."""
+
+
+class Replicated:
+    """DistributedDataParallel, which exchanges gradients once per update. One process needs no wrapper."""
+
+    is_sharded = False
+
+    def __init__(self, model: Transformer, cluster: Cluster) -> None:
+        self.module: nn.Module = model.to(cluster.device)
+        self._cluster = cluster
+
+    def connect(self) -> bool:
+        if self._cluster.distributed:
+            # Buffers never change, and a forward pass that communicated could not be repeated by one process alone.
+            renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
+            options: dict[str, Any] = {"forward_sync_buffers" if renamed else "broadcast_buffers": False}
+            self.module = DistributedDataParallel(self.module, gradient_as_bucket_view=True, **options)
+        return self._cluster.distributed
+
+    def passes(self, micro_batches: int) -> int:
+        return max(micro_batches, 1)
+
+    def accumulating(self) -> AbstractContextManager[None]:
+        return self.module.no_sync() if isinstance(self.module, DistributedDataParallel) else nullcontext()
+
+    def backward_communicates(self) -> bool:
+        return isinstance(self.module, DistributedDataParallel) and self.module.require_backward_grad_sync
+
+
+class Sharded:
+    """FSDP2. A layer is gathered only while it computes; the token tables, for the whole pass.
+
+    Each pass scatters its gradients at once, since to accumulate them first would take the memory of the whole model.
+    """
+
+    is_sharded = True
+
+    def __init__(self, model: Transformer, cluster: Cluster) -> None:
+        from torch.distributed.device_mesh import init_device_mesh
+        from torch.distributed.fsdp import fully_shard
+
+        mesh = init_device_mesh(cluster.device.type, (cluster.size,))
+        for unit in (*model.encoder.layers, *model.decoder.layers, model):
+            fully_shard(unit, mesh=mesh)  # which also moves it to the device
+        self.module: nn.Module = model
+        self._cluster = cluster
+
+    def connect(self) -> bool:
+        return False
+
+    def passes(self, micro_batches: int) -> int:
+        return max(self._cluster.gather(micro_batches))
+
+    def accumulating(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def backward_communicates(self) -> bool:
+        return True

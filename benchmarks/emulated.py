@@ -11,15 +11,22 @@ from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import torch
 
 import nmt
 from benchmarks.common import options, report
 from benchmarks.training.workloads import _tokenizer
 from nmt.config.request import Request
-from nmt.models.factory import meta_model
+from nmt.config.search import SearchConfig
+from nmt.generation.constraints import TokenChoice
+from nmt.generation.search import Requests, search
+from nmt.models.config import PRESETS, TransformerConfig
+from nmt.models.factory import create_model, meta_model
 from nmt.models.folder import save_model
+from nmt.models.inference import optimize_for_inference
 from nmt.planning.plan import make_plan
+from nmt.ragged import Ragged
 from nmt.training.engine import Engine
 from tests.fakecuda import emulated_environment
 from tests.fakecuda.device import gpu
@@ -73,6 +80,20 @@ class Meter(nmt.Callback):
             raise Measured
 
 
+def decoding_step(**sizes):
+    """The mean launches and syncs of steps 9 to 40, for 16 sentences with 5 beams in bf16. No output ends before."""
+    config = TransformerConfig(**PRESETS["small"] | sizes)
+    weights = {name: x.to("cuda", torch.bfloat16) for name, x in create_model(config).state_dict().items()}
+    model, sources, counts = optimize_for_inference(config, weights), Ragged.from_lists([[5] * 30] * 16), []
+    choice = TokenChoice(start=2, first=None, ends=[2], last=[2], banned=[], banned_first=[], banned_sequences=[])
+    for steps in (8, 40):
+        gpu.reset_counters()
+        requests = Requests(sources, np.full(16, steps + 1), np.zeros(16, np.uint64))
+        search(model, requests, choice, SearchConfig(beam=5, min_length=steps, max_length=steps + 1))
+        counts.append(np.array([gpu.launches.total(), gpu.syncs.total()]))
+    return ((counts[1] - counts[0]) / 32).tolist()
+
+
 def _with_starting_model(settings):
     """LoRA needs one. Its weights are zeros."""
     sizes, folder = dict(settings["model"]), Path(f"{settings['output']}-start")
@@ -88,7 +109,7 @@ def _with_starting_model(settings):
 
 def main():
     parser = options(__doc__)
-    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--cases", nargs="*", choices=CASES, default=list(CASES))
     parser.add_argument("--updates", type=int, default=2)
     arguments, rows, tokenizers = parser.parse_args(), [], {}
     if "tests.fakecuda.install" not in sys.modules:
@@ -111,7 +132,9 @@ def main():
                 settings |= _with_starting_model(settings)
             rows.append({"case": case} | Meter(arguments.updates).measure(settings))
             print(rows[-1], file=sys.stderr)
-    report(rows, arguments)
+    vars(gpu).update(H100, computes=True)
+    launches, syncs = decoding_step(vocab_size=32_000)
+    report([*rows, {"case": "decoding step", "launches": launches, "syncs": syncs}], arguments)
 
 
 if __name__ == "__main__":

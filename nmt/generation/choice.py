@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from nmt.config.search import SearchConfig
+from nmt.runtime.devices import to_device
 from nmt.runtime.randomness import Keys, fold_in, uniform
 
 
@@ -31,7 +32,9 @@ def sampled_tokens(scores: Tensor, config: SearchConfig, keys: Keys, length: int
         probabilities *= probabilities.cumsum(-1) - probabilities < config.top_p
     cumulative = probabilities.cumsum(-1)
     draws = uniform(fold_in(fold_in(keys, length)[:, None], np.arange(scores.shape[1])))
-    points = (1 - torch.from_numpy(draws[..., None])).to(cumulative) * cumulative[..., -1:]
+    points = (
+        to_device((1 - torch.from_numpy(draws[..., None])).to(cumulative.dtype), scores.device) * cumulative[..., -1:]
+    )
     chosen = torch.searchsorted(cumulative, points).clamp(max=cumulative.shape[-1] - 1)
     chosen = chosen if ids is None else ids.gather(-1, chosen)
     return scores.gather(-1, chosen), chosen

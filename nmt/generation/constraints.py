@@ -10,6 +10,7 @@ from torch import Tensor
 from nmt.config.search import SearchConfig
 from nmt.models.generation_config import BAD_WORDS, END, FIRST, LAST, START, SUPPRESSED, SUPPRESSED_FIRST
 from nmt.ragged import Ints, Ragged
+from nmt.runtime.devices import to_device
 from nmt.tokenizer.wrapper import Flags
 
 
@@ -50,7 +51,7 @@ class TokenChoice:
 
 
 class Constraints:
-    """Tokens are [inputs, beams, length], the start token included; scores are [inputs, beams, vocabulary]."""
+    """Tokens are [inputs, beams, length], with the start token, on the host; scores are [inputs, beams, vocabulary]."""
 
     def __init__(
         self,
@@ -67,8 +68,11 @@ class Constraints:
         self._some_too_short_below, self._first_limit = min_lengths.max(), max_lengths.min()
         padded = np.full((len(sources), 1, sources.lengths.max()), -1)
         padded[np.arange(padded.shape[2]) < sources.lengths[:, None, None]] = sources.ids
-        self.max_lengths, self._min_lengths, self._sources = (
-            torch.from_numpy(array.astype(np.int64)).to(device) for array in (max_lengths, min_lengths, padded)
+        self.max_lengths, self._min_lengths = (torch.from_numpy(n.astype(np.int64)) for n in (max_lengths, min_lengths))
+        self._sources = torch.from_numpy(padded.astype(np.int64)).to(device)
+        self._last, self._banned, self._banned_first = (
+            torch.tensor(ids, dtype=torch.int64, device=device)
+            for ids in (choice.last, choice.banned, choice.banned + choice.banned_first)
         )
         # For each length, the banned sequences that have it: [sequences, length].
         self._banned_sequences = [
@@ -80,7 +84,7 @@ class Constraints:
 
     def keep(self, inputs: Tensor) -> None:
         self.max_lengths, self._min_lengths = self.max_lengths[inputs], self._min_lengths[inputs]
-        self._sources = self._sources[inputs]
+        self._sources = self._sources[to_device(inputs, self._sources.device)]
 
     def forced(self, length: int) -> int | None:
         """The token that every beam must write now, at no cost, if there is one."""
@@ -93,6 +97,7 @@ class Constraints:
 
     def penalize(self, scores: Tensor, tokens: Tensor) -> Tensor:
         if (penalty := self._config.repetition_penalty) != 1:
+            tokens = to_device(tokens, scores.device)
             seen = scores.gather(2, tokens)
             scores.scatter_(2, tokens, torch.where(seen < 0, seen * penalty, seen / penalty))
         return scores
@@ -100,6 +105,8 @@ class Constraints:
     def restrict(self, scores: Tensor, tokens: Tensor) -> Tensor:
         """Bans tokens, in place."""
         config, choice, length = self._config, self._choice, tokens.shape[2]
+        if config.no_repeat_ngram or config.no_source_ngram or self._banned_sequences:
+            tokens = to_device(tokens, scores.device)
         if 0 < config.no_repeat_ngram <= length:
             ngrams = tokens.unfold(2, config.no_repeat_ngram, 1)
             in_scope = self._scope[0][ngrams[..., -2]] & self._scope[1][ngrams[..., -1]] if self._scope else True
@@ -110,13 +117,14 @@ class Constraints:
         for sequences in self._banned_sequences:
             _ban_completions(scores, tokens, sequences, True)
         for end in choice.ends if length < self._some_too_short_below else ():
-            scores[..., end].masked_fill_((length < self._min_lengths)[:, None], -torch.inf)
+            scores[..., end].masked_fill_(to_device(length < self._min_lengths, scores.device)[:, None], -torch.inf)
         if choice.last and length + 1 >= self._first_limit:
-            only_last = torch.full_like(scores[0, 0], -torch.inf)
-            only_last[choice.last] = 0
-            scores[length + 1 == self.max_lengths] = only_last
-        if banned := choice.banned + (choice.banned_first if length == 1 + (choice.first is not None) else []):
-            scores[..., banned] = -torch.inf
+            at_limit = (length + 1 == self.max_lengths).nonzero()[:, 0]
+            if len(at_limit):
+                only_last = torch.full_like(scores[0, 0], -torch.inf).index_fill_(0, self._last, 0)
+                scores[to_device(at_limit, scores.device)] = only_last
+        if len(banned := self._banned_first if length == 1 + (choice.first is not None) else self._banned):
+            scores.index_fill_(2, banned, -torch.inf)
         if config.renormalize:
             total = scores.logsumexp(-1, keepdim=True)
             scores -= total.masked_fill_(total.isinf(), 0)  # every token may be banned

@@ -25,6 +25,7 @@ from nmt.models.config import TransformerConfig
 from nmt.models.packing import LENGTH_STEP, rounded
 from nmt.models.transformer import Layer, Transformer
 from nmt.ragged import Ragged
+from nmt.runtime.devices import to_device
 
 _STEPS_BETWEEN_COMPACTIONS = 8  # at least
 
@@ -76,6 +77,7 @@ class KVCache:
 
     def step(self, tokens: Tensor) -> Tensor:
         """Feeds each beam's last token, [inputs, beams], and returns the hidden states, [inputs * beams, d_model]."""
+        tokens = to_device(tokens.contiguous(), self._model.device)
         if self._used_slots + self._beams > self._self_attn_mask.shape[2]:
             self._compact(torch.arange(len(tokens), device=tokens.device))
         new_slots = slice(self._used_slots, self._used_slots + self._beams)
@@ -87,17 +89,19 @@ class KVCache:
             bias = self._bias_by_distance[:, distances].transpose(0, 1).contiguous()  # [inputs, heads, slots]
             mask = mask + bias[:, :, None]
         self_attn = partial(self._self_attn, new_slots, mask)
-        position = torch.tensor([self._step], device=tokens.device)
+        position = torch.full((1,), self._step, device=tokens.device)
         self._step += 1
         self._used_slots += self._beams
         return self._model.decode(tokens.flatten(), position, self_attn, self._cross_attn)
 
     def reorder(self, parents: Tensor) -> None:
         """Makes each beam the child of the beam that `parents`, [inputs, beams], names."""
+        parents = to_device(parents, self._model.device)
         self._self_attn_mask = self._self_attn_mask.gather(1, parents[..., None].expand_as(self._self_attn_mask))
 
     def keep(self, inputs: Tensor) -> None:
         """Forgets all inputs but those with these indices."""
+        inputs = to_device(inputs, self._model.device)
         self._cross_attn_kv = {block: kv.index_select(1, inputs) for block, kv in self._cross_attn_kv.items()}
         self._cross_attn_mask = self._cross_attn_mask[inputs]
         self._compact(inputs)

@@ -1,4 +1,8 @@
-"""Beam search with the semantics of transformers' `generate`. One beam is greedy search; sampling keeps beams apart."""
+"""Beam search with the semantics of transformers' `generate`. One beam is greedy search; sampling keeps beams apart.
+
+The device finds each beam's few candidates, and the host chooses among them. On a GPU that takes one wait a step, and
+saves some forty launches on tiny tensors.
+"""
 
 from dataclasses import dataclass
 
@@ -53,10 +57,10 @@ class _Search:
         )
         self.finished: list[list[Hypothesis]] = [[] for _ in range(len(sources))]
 
-        # Each of these has a row for each input that is still in the batch.
-        self.inputs = torch.arange(len(sources), device=model.device)
-        self.tokens = torch.full((len(sources), self.beams, 1), choice.start, device=model.device)
-        self.scores = torch.zeros(len(sources), self.beams, device=model.device)  # -inf: the beam is dead
+        # Each of these is on the host, and has a row for each input that is still in the batch.
+        self.inputs = torch.arange(len(sources))
+        self.tokens = torch.full((len(sources), self.beams, 1), choice.start)
+        self.scores = torch.zeros(len(sources), self.beams)  # -inf: the beam is dead
         self.pool = torch.full_like(self.scores, -torch.inf)  # the best scores of finished outputs
         if self.branching:
             self.scores[:, 1:] = -torch.inf  # the beams start out alike, so only the first may branch
@@ -88,10 +92,11 @@ class _Search:
             scores = torch.log_softmax(penalize(logits, self.tokens), -1, out=logits)
         scores = self.constraints.restrict(scores, self.tokens)
         if self.config.sample:
-            scores, ids = sampled_tokens(scores, self.config, self.keys[self.inputs.cpu().numpy()], length)
+            scores, ids = sampled_tokens(scores, self.config, self.keys[self.inputs.numpy()], length)
         else:
             scores, ids = best_tokens(scores, self.candidates if self.branching else 1)
-        return before + scores, ids
+        ids = ids.to("cpu", non_blocking=True)  # it has arrived once the scores have
+        return before + scores.cpu(), ids
 
     def extend(self, scores: Tensor, ids: Tensor, length: int) -> None:
         self.tokens = torch.cat([self.tokens, ids], dim=2)

@@ -45,6 +45,11 @@ def choose_precision(name: Precision, device: torch.device, *, allow_fp16: bool 
     return name if name != "auto" else "fp16" if allow_fp16 else "fp32"
 
 
+def to_device(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Sends a small tensor from the host, without waiting for the work that the device has queued."""
+    return tensor.to(device, non_blocking=True)
+
+
 def describe(device: torch.device) -> str:
     if device.type == "cuda":
         return f"cuda ({torch.cuda.get_device_name(device)})"

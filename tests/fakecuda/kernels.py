@@ -53,8 +53,9 @@ def _belongs_to_the_cpu(x):
 
 def _count(name, args, operands):
     if name == "copy_" and args[0].device != args[1].device:
-        host_side = args[0] if args[0].is_cpu else args[1]
-        if not (any(args[2:]) and hasattr(host_side.untyped_storage(), "pinned")):
+        # For a copy to the host torch takes pinned memory itself. CUDA stages up to 64 kB from any other memory.
+        can_be_queued = args[0].is_cpu or hasattr(args[1].untyped_storage(), "pinned") or args[1].nbytes <= 2**16
+        if not (any(args[2:]) and can_be_queued):
             gpu.wait(f"copy to {args[0].device.type}")
     if name in _INDEXING:
         indices = [index for index in args[1] if index is not None]

@@ -5,6 +5,7 @@ import math
 import os
 import signal
 import sys
+from contextlib import nullcontext
 
 import torch
 
@@ -25,11 +26,11 @@ if __name__ == "__main__":
             os.kill(os.getpid(), signal.Signals[fault])
         if strikes and fault == "kill-in-save":
             Engine.save_optimizer = lambda *given: (save(*given), os.kill(os.getpid(), signal.SIGKILL))
-        factor = math.inf if strikes and fault == "overflow" else 1
+        overflows = strikes and fault == "overflow"
         weight = self.model.encoder.layers[0].fc1.weight
         if strikes and fault == "overflow-in-shard":
             self.scaler.unscale_ = lambda part: (own_rows(weight.grad).fill_(math.inf), unscale(self.scaler, part))
-        with weight.register_hook(lambda gradient: gradient * factor):
+        with weight.register_hook(lambda gradient: gradient * math.inf) if overflows else nullcontext():
             result = update(self, *given)
         vars(self.scaler).pop("unscale_", None)
         if strikes and fault == "ruin":

@@ -119,7 +119,7 @@ class Constraints:
         for end in choice.ends if length < self._some_too_short_below else ():
             scores[..., end].masked_fill_(to_device(length < self._min_lengths, scores.device)[:, None], -torch.inf)
         if choice.last and length + 1 >= self._first_limit:
-            at_limit = (length + 1 == self.max_lengths).nonzero()[:, 0]
+            at_limit = self.max_lengths.eq(length + 1).nonzero()[:, 0]
             if len(at_limit):
                 only_last = torch.full_like(scores[0, 0], -torch.inf).index_fill_(0, self._last, 0)
                 scores[to_device(at_limit, scores.device)] = only_last

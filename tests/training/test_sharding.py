@@ -8,6 +8,7 @@ import nmt
 from nmt.checkpoint.checkpoints import Checkpoints
 from nmt.config.request import Request
 from nmt.errors import RunError
+from nmt.interop.yanmtt.commands import translated
 from nmt.planning import memory
 from nmt.planning.plan import make_plan
 from nmt.runtime.devices import choose_device
@@ -16,6 +17,7 @@ from tests.helpers import (
     config_file,
     final_weights,
     last_checkpoint,
+    pair,
     rows,
     run,
     sample_pair,
@@ -97,3 +99,10 @@ def test_auto_shards_only_a_model_that_would_not_fit_otherwise(tmp_path, monkeyp
     assert memory.MemoryEstimate(plan, device, shards=4).fitting_micro_batch(4)
     with pytest.raises(RunError, match="of memory per process"):
         memory.MemoryEstimate(plan, device).fitting_micro_batch(4)
+
+
+def test_yanmtts_flag_asks_for_it(trained):
+    source, target = pair("train").values()
+    data = ["--train_src", source, "--train_tgt", target, "--train_slang", "en", "--train_tlang", "de"]
+    [command] = translated("train", [*data, "--pretrained_model", str(trained), "--use_fsdp"])
+    assert 'train.sharding="fsdp"' in command

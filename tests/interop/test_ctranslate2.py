@@ -32,3 +32,19 @@ def test_the_readme_of_a_converted_model_writes_what_we_do_in_every_direction(tr
     for direction in list(itertools.product(languages, repeat=2)) or [()]:
         theirs = [as_one_line(text) for text in generate(LINES, *direction)]
         assert theirs == model.generate(LINES, *direction)
+
+
+def test_the_readme_has_the_models_bans_and_each_tasks_search(trained, tmp_path, monkeypatch):
+    saved, folder = Saved.load(trained), tmp_path / "model"
+    usual = nmt.load(trained, device="cpu").generate(LINES, beam=1)
+    pieces = [saved.info.tokenizer.pieces[i] for i in next(iter(saved.info.tokenizer.encode(usual[:1])))]
+    rules = {"suppress_tokens": [pieces[-1:]], "bad_words_ids": [pieces[:2]]}
+    search, by_task = replace(saved.info.search, beam=1, max_length=20), {"summarize": {"no_repeat_ngram": 3}}
+    folder.mkdir()
+    Saved(replace(saved.info, search=search, token_rules=rules, task_search=by_task), saved.weights).save(folder)
+
+    generate = run_readme(nmt.to_ctranslate2(folder, tmp_path / "converted"), monkeypatch)["generate"]
+
+    theirs = [as_one_line(text) for text in generate(LINES, "en", "de")]
+    assert usual != theirs == nmt.load(folder, device="cpu").generate(LINES, max_length=20)
+    assert "To summarize, add `no_repeat_ngram_size=3`." in (tmp_path / "converted/README.md").read_text("utf-8")

@@ -48,7 +48,7 @@ class Engine:
         self._objective = Objective(recipe.label_smoothing, recipe.r_drop)
         self._is_exchanging = False
         self._token_limit: int | None = None  # of a micro-batch, once memory has run out
-        self._comfortable_bytes = memory_in_use() + free_memory(torch.device("cpu")) / 2
+        self._comfortable_bytes = 0 if sharded else memory_in_use() + free_memory(torch.device("cpu")) / 2
         model.encoder.recompute = model.decoder.recompute = config.recompute
 
     def connect(self) -> None:

@@ -7,11 +7,12 @@ import inspect
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
 
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from nmt.models.transformer import Transformer
 from nmt.runtime.distributed import Cluster
+from nmt.runtime.tuning import release_freed_memory
 
 
 class Parallel(Protocol):
@@ -73,6 +74,10 @@ class Sharded:
         mesh = init_device_mesh(cluster.device.type, (cluster.size,))
         for unit in (*model.encoder.layers, *model.decoder.layers, model):
             fully_shard(unit, mesh=mesh)  # which also moves it to the device
+            if cluster.device.type == "cpu":
+                _release_memory()
+        for layer in (*model.encoder.layers, *model.decoder.layers) if cluster.device.type == "cpu" else ():
+            layer.register_forward_hook(_release_memory_in_both_passes)
         self.module: nn.Module = model
         self._cluster = cluster
 
@@ -87,3 +92,14 @@ class Sharded:
 
     def backward_communicates(self) -> bool:
         return True
+
+
+def _release_memory(*_: object) -> None:
+    """The C library would keep the memory of each gathered layer, in pieces that the next cannot use."""
+    release_freed_memory(above=0)
+
+
+def _release_memory_in_both_passes(layer: nn.Module, inputs: object, output: Tensor) -> None:
+    _release_memory()
+    if output.requires_grad:
+        output.register_hook(_release_memory)

@@ -152,7 +152,7 @@ def _prepare(
         if cluster.is_main:
             check_disk(plan, plan.folder)
     with cluster.sync_errors():
-        stack.enter_context(reserved_heap(memory.total(tokens) if cluster.device.type == "cpu" else 0))
+        stack.enter_context(reserved_heap(memory.total(tokens) if cluster.device.type == "cpu" and not sharded else 0))
         model = _create_model(plan, cluster, sharded)
     engine = Engine(model, plan.recipe, plan.config.train, cluster, sharded=sharded)
     if state.loss_scale:

@@ -16,7 +16,7 @@ import torch
 
 import nmt
 from benchmarks.common import options, report
-from benchmarks.training.workloads import _tokenizer
+from benchmarks.shapes import filled_tokenizer
 from nmt.config.request import Request
 from nmt.config.search import SearchConfig
 from nmt.generation.constraints import TokenChoice
@@ -119,7 +119,7 @@ def main():
         for case in arguments.cases:
             device, vocab_size, model, train = CASES[case]
             if vocab_size not in tokenizers:
-                tokenizers[vocab_size] = _tokenizer(files, vocab_size, Path(tempfile.mkdtemp(dir=scratch)))
+                tokenizers[vocab_size] = filled_tokenizer(files, vocab_size, Path(tempfile.mkdtemp(dir=scratch)))
             vars(gpu).update(device, computes=False)
             settings = {
                 "output": f"{scratch}/{case}",

@@ -29,7 +29,7 @@ from nmt.runtime.devices import DTYPES, choose_precision, matmul_flops
 
 DEFAULT_BATCH = 8192 // 16  # `prepare` gives a GPU 16 times a workload's batch
 TRAINING = {
-    "small": replace(WORKLOADS["vocabulary"], preset="small", vocab_size=32_000, batch_tokens=DEFAULT_BATCH),
+    "small": replace(WORKLOADS["vocabulary"], model="small", vocab_size=32_000, batch_tokens=DEFAULT_BATCH),
     "tiny": replace(WORKLOADS["translation"], batch_tokens=DEFAULT_BATCH),
     "base": replace(WORKLOADS["denoising"], batch_tokens=2 * DEFAULT_BATCH),
     "vocabulary": replace(WORKLOADS["vocabulary"], batch_tokens=DEFAULT_BATCH),
@@ -90,7 +90,7 @@ def decoding(arguments, contestant):
         for code in ("en", "de")
     )
     precision = choose_precision("auto", torch.device(arguments.device))
-    job = {"max_length": 100, "batch": 256}
+    job = {"max_length": 100, "min_length": 0, "prefix": "", "batch": 256}
     decode, _ = commands(contestant, precision, arguments.device, folder, job, ("", ""))
     decode(lines[:8])
     seconds, outputs = seconds_of(lambda: decode(lines))

@@ -136,6 +136,7 @@ class Engine:
     def forward_backward(self, batch: Batch, loss_weight: float) -> Tensor:
         """Adds to the gradients, and returns the summed cross-entropy."""
         scaled_weight = self.scaler.scale(torch.full((), loss_weight, device=self.device))
+        # The loss makes its gradient in the forward pass, where it must already be scaled so as not to underflow.
         expected_grad = scaled_weight if loss_weight else torch.ones_like(scaled_weight)
         with compiling(self.compiled), parametrize.cached():
             with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):

@@ -8,7 +8,6 @@ import torch
 from nmt.data.examples import Examples
 from nmt.data.loader import shard
 from nmt.data.sampler import Cursor
-from nmt.errors import UserCodeError
 from nmt.models.packing import padded_tokens
 from nmt.planning.memory import OPTIMIZER_BYTES, micro_batch_too_large
 from nmt.planning.plan import Plan
@@ -19,7 +18,6 @@ from nmt.training.kernel_check import choose_kernels
 
 log = logging.getLogger(__name__)
 
-_TRIAL_EXAMPLES = 64  # from each corpus
 _SAMPLED_UPDATES, _SAMPLED_TOKENS = 64, 2**19  # whichever is reached first
 _PADDING_MARGIN = 1.25  # for updates that are worse than any that was sampled
 
@@ -43,20 +41,6 @@ def find_micro_batch_size(engine: Engine, plan: Plan, tokens: int) -> int:
         else:
             raise micro_batch_too_large(tokens)
     return tokens
-
-
-def check_transforms(plan: Plan) -> None:
-    """They must run, and give the same result twice, or resuming and several processes would change the run."""
-    if not plan.transforms:
-        return
-    corpora = plan.corpora.train
-    draw = plan.sampler(Cursor.start([1 / len(corpora)] * len(corpora))).draw(examples=_TRIAL_EXAMPLES * len(corpora))
-    first, second = (plan.example_builder(corpora, plan.config.seed)(draw) for _ in range(2))
-    if not all(np.array_equal(a.ids, b.ids) for a, b in ((first.source, second.source), (first.labels, second.labels))):
-        raise UserCodeError(
-            f"Your transforms ({', '.join(plan.record.transforms)}) gave two results for one example. "
-            "Draw all random numbers from their second argument, and keep no state between calls."
-        )
 
 
 def _worst_micro_batch(plan: Plan, tokens: int) -> Examples:

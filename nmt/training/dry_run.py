@@ -1,4 +1,4 @@
-"""Runs the worst micro-batch that a run can meet, and the user's transforms, before the first update."""
+"""Runs the worst micro-batch that a run can meet before the first update."""
 
 import logging
 

@@ -63,6 +63,8 @@ def test_the_mean_of_a_model_and_its_triple_is_its_double(family_model, tmp_path
     replace(saved, weights=tripled).save(tmp_path / "triple")
     mean = AutoModelForSeq2SeqLM.from_pretrained(nmt.average([tmp_path / "model", tmp_path / "triple"], tmp_path / "m"))
     expected = {name: t if "embed_positions" in name else 2 * t for name, t in theirs.state_dict().items()}
+    if (source_table := "model.encoder.embed_tokens.weight") in expected:  # rows beyond the tokenizer's ids are dropped
+        expected[source_table] = expected[source_table][: len(saved.info.tokenizer)]
     torch.testing.assert_close(mean.state_dict(), expected)
 
 

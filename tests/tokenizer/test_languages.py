@@ -121,7 +121,7 @@ def test_a_request_finds_its_direction_or_is_refused(tokenizer, kind):
 
 @pytest.mark.parametrize("kind", [lambda tokenizer: tokenizer, without_tags])
 def test_a_name_that_contradicts_the_model_is_refused_unless_the_language_is_stated(tokenizer, kind):
-    model = SimpleNamespace(info=SimpleNamespace(tokenizer=kind(tokenizer), directions=EN_DE))
+    model = SimpleNamespace(info=SimpleNamespace(tokenizer=kind(tokenizer), directions=EN_DE, prefixes={}))
     assert languages_for(model, ("a.eng.txt", None), ("a.tmx#de-DE", None)) == ["en", "de"]
     assert languages_for(model, ("a.src", None), ("a.foo", None)) == [None, None]
     assert languages_for(model, ("test.de", "en")) == ["en"]

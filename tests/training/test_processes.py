@@ -58,10 +58,11 @@ def test_updates_and_dev_scores_are_the_same_on_any_split(uneven, tmp_path, proc
     config = configure(tmp_path / "run", f"train.micro_batch_tokens={micro}")
     result = run(config_file(config), processes=processes, script=ROOT / "scripts" / "finetune.py")
     assert f"x {processes}, fp32" in result.stderr
-    assert len(rows(reference, "dev_bleu")) == 2
+    assert [row["step"] for row in rows(reference, "dev_bleu")] == [0, 3, 6]
     assert_same_updates(config.output, reference)
 
 
+@pytest.mark.slow
 def test_processes_with_nothing_to_do_keep_step_and_an_epoch_is_each_example_once(tmp_path):
     corpus, one_epoch = sample_pair(tmp_path, 7), ("train.steps=null", "train.epochs=1", "model.dropout=0")
     options = *one_epoch, "train.batch_tokens=null", "train.batch_examples=2", "train.optimizer=adamw"
@@ -73,6 +74,7 @@ def test_processes_with_nothing_to_do_keep_step_and_an_epoch_is_each_example_onc
     assert rows(config.output)[-1]["tokens"] == sum(len(ids) + 1 for ids in targets)
 
 
+@pytest.mark.slow
 def test_a_signal_to_one_process_stops_all_and_another_count_resumes_with_the_same_examples(uneven, tmp_path):
     configure, reference = uneven
     file = config_file(configure(tmp_path / "run"))
@@ -151,6 +153,7 @@ def two_nodes(*arguments):
         return [(node.communicate(timeout=120)[1], node.returncode) for node in (a, b)]
 
 
+@pytest.mark.slow
 def test_when_one_of_two_nodes_fails_both_exit_with_its_error_and_the_run_resumes(uneven, tmp_path):
     configure, reference = uneven
     file = config_file(configure(tmp_path / "run"))

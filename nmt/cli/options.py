@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 import nmt
 from nmt.config.schema import Device, Precision
+from nmt.runtime.tuning import loading_for_good
 
 if TYPE_CHECKING:
     from nmt.generation.model import Model
@@ -33,9 +34,10 @@ DeviceOption = Annotated[Device, Option(help="auto is the GPU, if there is one."
 
 
 def loaded(model: str, device: Device, precision: Precision) -> "Model":
-    from nmt.runtime.devices import choose_precision, describe
+    with loading_for_good():
+        from nmt.runtime.devices import choose_precision, describe
 
-    result = nmt.load(model, device=device, precision=precision, shared=True)
+        result = nmt.load(model, device=device, precision=precision, shared=True)
     chosen = result.cluster.device
     log.info(f"Device   {describe(chosen)} x {result.cluster.size}, {choose_precision(precision, chosen)}")
     return result

@@ -1,6 +1,7 @@
 """Settings of the whole process that make it faster. The command line turns them on; a Python host must ask."""
 
 import ctypes
+import gc
 import mmap
 import platform
 import sys
@@ -71,3 +72,14 @@ def many_open_files() -> Iterator[None]:
         yield
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+
+
+@contextmanager
+def loading_for_good() -> Iterator[None]:
+    """For imports and a model that stay until the process ends: the garbage collector need never go through them."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -17,6 +17,8 @@ from nmt.tokenizer.prefix import quoted
 
 PROCESS_BYTES = 500_000_000  # Python and torch, or the CUDA context
 
+CHECKED_AT_START = 3_000_000  # lines of a corpus, so that the checks do not hold up the start of a run
+
 
 def describe_run(
     plan: Plan, device: torch.device, world_size: int, micro_batch_tokens: int, sharded: bool = False
@@ -46,12 +48,15 @@ def describe_run(
 
 
 def describe_corpora(plan: Plan, *, in_full: bool = False) -> Iterator[tuple[Corpus, list[str]]]:
-    """`in_full` adds the faults that are too few to matter."""
+    """`in_full` adds the faults that are too few to matter, and checks every line of however long a corpus."""
     train, dev = plan.corpora.train, plan.corpora.dev
-    findings = findings_of([*train, *dev] if plan.start.dev else train, Cache(plan.config.data.cache))
+    checked = [*train, *dev] if plan.start.dev else train
+    findings = findings_of(checked, Cache(plan.config.data.cache), None if in_full else CHECKED_AT_START)
     for corpus, share in zip(train, plan.shares, strict=True):
         found = next(findings)
         notes = [*_faults(found, in_full), *_cleaning_command(corpus, found)]
+        if found.lines < corpus.source.lines:
+            notes.append(f"the first {found.lines:,} lines were checked for faults; nmt inspect checks all")
         yield corpus, _described(corpus, f"Train    {corpus.name}", notes, f", {share:.1%} of draws")
     for corpus in dev:
         if plan.start.dev:

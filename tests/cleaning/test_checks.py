@@ -11,9 +11,10 @@ from nmt.data.checks.scan import Scan, Verdict
 from nmt.data.checks.shifts import Stretch
 from nmt.data.checks.subwords import Side
 from nmt.data.store import TokenStore
+from nmt.planning import description
 from nmt.tokenizer.languages import Direction
 from tests.cleaning.planting import planted, sound_pairs, written
-from tests.helpers import CORPORA, pair, settings, write_lines
+from tests.helpers import CORPORA, lines_of, pair, settings, write_lines
 
 ALARM = re.compile("To mend|be swapped|shifted from")
 
@@ -151,3 +152,18 @@ def test_swapped_files_are_told_by_script(tmp_path):
 )
 def test_sound_public_corpora_raise_no_alarm(stem, codes, task):
     assert not ALARM.search(inspected(corpus([CORPORA / f"{stem}.{code}.gz" for code in codes.split()], task=task)))
+
+
+def test_a_run_checks_the_start_of_a_huge_corpus_and_inspect_all_of_it(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(description, "CHECKED_AT_START", 100)
+    sources, targets = (lines_of(path)[:200] for path in pair("train").values())
+    corpus = {
+        "source": sources,
+        "target": targets[:90] + sources[90:],
+        "source_language": "en",
+        "target_language": "de",
+    }
+    nmt.finetune(config := settings(tmp_path, train=[corpus]))
+    assert "10 lines with the source copied" in caplog.text
+    assert "the first 100 lines were checked" in caplog.text
+    assert "110 lines with the source copied" in nmt.inspect(config).plain

@@ -44,11 +44,14 @@ class Findings(Incidents):
         return Incidents({reason: n for reason, n in self.counts.items() if reason in reasons}, self.first_lines)
 
 
-def findings_of(corpora: Sequence[Corpus], cache: Cache) -> Iterator[Findings]:
-    """Each corpus is also compared with the first one that has each of its languages."""
+def findings_of(corpora: Sequence[Corpus], cache: Cache, limit: int | None = None) -> Iterator[Findings]:
+    """In at most `limit` lines of each corpus, which is also compared with the first that has its languages."""
     known: dict[str, dict[str, float]] = {}
     for corpus in corpora:
-        findings, direction = _cached(corpus, cache), corpus.direction
+        findings, direction = (
+            _cached(corpus, cache, min(corpus.source.lines, limit or corpus.source.lines)),
+            corpus.direction,
+        )
         if has_two_languages(direction) and not findings.swapped:
             source, target = findings.signatures
             if is_swapped_against(source, target, direction, known):
@@ -58,19 +61,21 @@ def findings_of(corpora: Sequence[Corpus], cache: Cache) -> Iterator[Findings]:
         yield findings
 
 
-def _cached(corpus: Corpus, cache: Cache) -> Findings:
+def _cached(corpus: Corpus, cache: Cache, lines: int) -> Findings:
     def write(folder: Path) -> None:
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            CACHE_FORMAT.write(folder / "findings.json", asdict(_found(corpus, Path(scratch))))
+            CACHE_FORMAT.write(folder / "findings.json", asdict(_found(corpus, lines, Path(scratch))))
 
-    inputs = [VERSION, corpus.source.folder.name, corpus.target.folder.name, asdict(corpus.direction)]
+    inputs = [VERSION, corpus.source.folder.name, corpus.target.folder.name, asdict(corpus.direction), lines]
     return Findings(**CACHE_FORMAT.read(cache.entry("checks", inputs, write) / "findings.json"))
 
 
-def _found(corpus: Corpus, scratch: Path) -> Findings:
-    scan = Scan(Side(corpus.source, corpus.spec.prefix), Side(corpus.target), corpus.direction, scratch)
+def _found(corpus: Corpus, lines: int, scratch: Path) -> Findings:
+    scan = Scan(
+        Side(corpus.source, corpus.spec.prefix, lines), Side(corpus.target, limit=lines), corpus.direction, scratch
+    )
     findings = Findings(
-        lines=corpus.source.lines,
+        lines=lines,
         shifts=[str(shift) for shift in scan.shifts],
         swapped=scan.swapped,
         signatures=[scan.source.signature, scan.target.signature],

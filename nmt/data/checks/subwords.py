@@ -43,14 +43,15 @@ _subwords_of = functools.lru_cache(2)(Subwords)  # Marian has a tokenizer for ea
 
 
 class Side:
-    """The lines of a token store, without the prefix that leads each."""
+    """The lines of a token store, or the first `limit` of them, without the prefix that leads each."""
 
-    def __init__(self, store: TokenStore, prefix: str = "") -> None:
-        self.store, self.lines, self.subwords = store, store.lines, _subwords_of(store.tokenizer)
+    def __init__(self, store: TokenStore, prefix: str = "", limit: int | None = None) -> None:
+        self.store, self.lines = store, min(store.lines, limit or store.lines)
+        self.subwords = _subwords_of(store.tokenizer)
         self._prefix_tokens = len(store.tokenizer.encode([prefix.rstrip()]).ids) if prefix else 0
 
     def read(self, first: int, count: int) -> Ragged:
-        lines = lines_at(self.store, first, count)
+        lines = lines_at(self.store, first, min(count, self.lines - first))
         if not self._prefix_tokens:
             return lines
         starts, lengths = starts_of(lines.lengths) + self._prefix_tokens, lines.lengths - self._prefix_tokens
@@ -69,4 +70,4 @@ class Side:
         return Ragged.concatenate([self.read(first, count // runs) for first in firsts.tolist()])
 
     def _lines_for(self, tokens: int) -> int:
-        return self.lines * tokens // max(self.store.summary.tokens, self.lines) + 1
+        return self.store.lines * tokens // max(self.store.summary.tokens, self.store.lines) + 1

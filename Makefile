@@ -11,6 +11,7 @@ install: .venv/installed
 	touch $@
 
 test: install
+	.venv/bin/python -m compileall -q nmt  # once, not in each of the tests' many processes
 	.venv/bin/pytest -n auto --maxprocesses 8
 
 # What `test` leaves out: the slow tests, and those that read public corpora or download models.

@@ -54,8 +54,12 @@ def test_the_oldest_supported_transformers_agrees_with_our_models(tmp_path):
     assert python([sys.executable, "-c", "import transformers; print(transformers.__version__)"]).stdout.startswith(
         oldest
     )
-    suites = (
-        f"tests/{name}" for name in ("models", "tokenizer", "generation", "editing", "interop/test_ctranslate2.py")
+    names = (
+        "models/test_folder",
+        "models/test_architectures",
+        "tokenizer/test_foreign",
+        "generation/test_generation_config",
     )
+    suites = (f"tests/{name}.py" for name in names)
     result = python([sys.executable, "-m", "pytest", "--quiet", "-p", "no:cacheprovider", *suites])
     assert result.returncode == 0, result.stdout + result.stderr

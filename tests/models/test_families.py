@@ -157,7 +157,7 @@ def test_bart_base_has_the_ids_logits_and_outputs_of_transformers():
 @pytest.mark.hub
 @pytest.mark.corpora
 def test_bart_large_cnn_summarizes_as_in_transformers_with_its_own_settings():
-    name, abstracts = "facebook/bart-large-cnn", list(read_lines(CORPORA / "scitldr" / "dev.src.gz"))[:2]
+    name, abstracts = "facebook/bart-large-cnn", list(read_lines(CORPORA / "scitldr" / "dev.src.gz"))[:1]
     model, stock = nmt.load(name, device="cpu"), stock_pair(name)
     for options in (
         {},

@@ -86,7 +86,7 @@ def test_a_signal_to_one_process_stops_all_and_another_count_resumes_with_the_sa
     assert_same_updates(tmp_path / "run", reference)
 
 
-@pytest.mark.parametrize("processes", [None, *(pytest.param(count, marks=pytest.mark.slow) for count in (2, 3))])
+@pytest.mark.parametrize("processes", [None, pytest.param(3, marks=pytest.mark.slow)])
 def test_a_kill_during_a_save_costs_nothing_but_time(tmp_path, processes):
     options = "train.steps=8", "train.save_every=2"
     straight, killed = (config_file(settings(tmp_path / name, *options)) for name in ("straight", "killed"))

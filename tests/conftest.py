@@ -1,3 +1,4 @@
+import gc
 import io
 import os
 import sys
@@ -40,6 +41,7 @@ def environment(tmp_path_factory):
     os.environ.setdefault("HF_HOME", os.path.expanduser("~/.cache/huggingface"))  # noqa: PTH111
     os.environ.update(XDG_CACHE_HOME=str(tmp_path_factory.mktemp("cache")), OMP_NUM_THREADS="1")
     torch.set_num_threads(1)
+    gc.freeze()  # or each full collection goes through all of torch and transformers
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """The commands that read training text."""
 
+import importlib
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from nmt.config.tasks import TaskName
 from nmt.errors import ConfigError, Interrupted
 from nmt.runtime.launch import local_rank
 from nmt.runtime.terminal import console
+from nmt.runtime.tuning import loading_for_good
 
 if TYPE_CHECKING:
     from nmt.config.request import Request
@@ -65,7 +67,7 @@ def pretrain(
     """
     train, dev = ([{"text": file} for file in files or []] for files in (text, dev_text))
     request = _request(settings, init, output, train, dev, {"language": language, "documents": documents})
-    with _exiting_on_signal():
+    with _training():
         nmt.pretrain(request)
 
 
@@ -92,7 +94,7 @@ def finetune(
     request = _request(
         settings, init, output, train, dev, shared | {"prefix": prefix, "both_directions": both_directions}
     )
-    with _exiting_on_signal():
+    with _training():
         nmt.finetune(request)
 
 
@@ -128,11 +130,12 @@ def inspect(
 
 
 @contextmanager
-def _exiting_on_signal() -> Iterator[None]:
-    """typer would take every signal for a plain Ctrl-C."""
+def _training() -> Iterator[None]:
+    with loading_for_good():
+        importlib.import_module("nmt.training.run")
     try:
         yield
-    except Interrupted as stop:
+    except Interrupted as stop:  # typer would take every signal for a plain Ctrl-C
         if not local_rank():
             console.print(str(stop))
         sys.exit(128 + stop.signal)

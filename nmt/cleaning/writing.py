@@ -10,6 +10,7 @@ from typing import TextIO
 from nmt.data.checks.scan import Scan, Verdict
 from nmt.data.report import Incidents
 from nmt.data.sources.text import Shard
+from nmt.data.store import counted_lines
 from nmt.runtime.terminal import progress_bar
 from nmt.tokenizer.languages import UNNAMED, Direction
 
@@ -57,7 +58,7 @@ def _write_row(file: TextIO, **fields: object) -> None:
 
 def _judged_pairs(shards: Sequence[Sequence[Shard]], scan: Scan) -> Iterator[tuple[int, int, tuple[str, str]]]:
     """Each source line's index, verdict and pair. One without a partner has a blank target."""
-    sources, targets = (_lines(side, lines) for side, lines in zip(shards, scan.shard_lines, strict=True))
+    sources, targets = (counted_lines(side, lines) for side, lines in zip(shards, scan.shard_lines, strict=True))
     line = target_line = 0
 
     def unpaired(end: int) -> Iterator[tuple[int, int, tuple[str, str]]]:
@@ -73,9 +74,3 @@ def _judged_pairs(shards: Sequence[Sequence[Shard]], scan: Scan) -> Iterator[tup
             line, target_line = chunk.end, chunk.end + chunk.offset
             bar.update(task, completed=line)
         yield from unpaired(len(scan.verdicts))
-
-
-def _lines(shards: Sequence[Shard], counts: Sequence[int]) -> Iterator[str]:
-    """As the token stores count them: without the blank lines at each file's end."""
-    parts = (itertools.islice(shard.lines(), count) for shard, count in zip(shards, counts, strict=True))
-    return itertools.chain.from_iterable(parts)

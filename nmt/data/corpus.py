@@ -1,6 +1,5 @@
 """A corpus as examples within the length limit: spans of its token stores, and an account of what was lost."""
 
-import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
@@ -13,10 +12,8 @@ from nmt.data.report import Incidents
 from nmt.data.sources.text import paired_shards, require_equal_lines
 from nmt.data.spec import CorpusSpec
 from nmt.data.store import CHUNK_LINES, TokenStore, mapped
-from nmt.data.twins import LineHasher
 from nmt.errors import DataError
 from nmt.ragged import Ints
-from nmt.runtime.randomness import Keys
 from nmt.tokenizer.wrapper import Tokenizer
 
 # The columns of a table of spans. Lengths count subwords alone.
@@ -59,14 +56,6 @@ def open_stores(spec: CorpusSpec, tokenizer: Tokenizer, cache: Cache) -> tuple[T
     for (one, other), lines, other_lines in zip(shards, source.summary.shards, target.summary.shards, strict=True):
         require_equal_lines(one, lines, other, other_lines)
     return source, target
-
-
-def line_hashes(store: TokenStore) -> Iterator[Keys]:
-    """Equal for twins. They come in chunks, which are alike for all stores of one length."""
-    return _hasher(store.tokenizer)(store)
-
-
-_hasher = functools.lru_cache(2)(LineHasher)  # Marian has a tokenizer for each side
 
 
 class Corpus:

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from nmt.data.cache import CACHE_FORMAT, Cache
-from nmt.data.corpus import line_hashes, open_stores
+from nmt.data.corpus import open_stores
 from nmt.data.sources.text import Shard, paired_shards
 from nmt.data.spec import CorpusSpec
-from nmt.data.store import TokenStore
-from nmt.data.twins import NO_TEXT
+from nmt.data.store import TokenStore, counted_lines
+from nmt.data.twins import NO_TEXT, line_hashes
 from nmt.in_memory import InMemoryText
 from nmt.ragged import Ints
 from nmt.runtime.randomness import Keys, fold_in, permute
@@ -130,9 +130,5 @@ def _find(wanted: Keys, store: TokenStore) -> tuple[Ints, Ints]:
 
 
 def _read(shards: Sequence[Shard], store: TokenStore, numbers: list[int]) -> list[str]:
-    """Lines are numbered as in the store, which does not count blank ones at a file's end."""
-    counted = (
-        itertools.islice(shard.lines(), count) for shard, count in zip(shards, store.summary.shards, strict=True)
-    )
-    lines, wanted = itertools.islice(itertools.chain(*counted), max(numbers, default=0)), set(numbers)
+    lines, wanted = itertools.islice(counted_lines(shards, store.summary.shards), max(numbers, default=0)), set(numbers)
     return [line for number, line in enumerate(lines, 1) if number in wanted]

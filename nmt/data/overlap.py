@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from nmt.data.cache import CACHE_FORMAT, Cache
-from nmt.data.corpus import Corpus, line_hashes
-from nmt.data.twins import NO_TEXT
+from nmt.data.corpus import Corpus
+from nmt.data.twins import NO_TEXT, line_hashes
 from nmt.runtime.randomness import Keys, fold_in
 
 

@@ -1,6 +1,7 @@
 """A text, tokenized once and memory-mapped: `ids` holds its subwords, `offsets` where each line starts."""
 
 import functools
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
@@ -88,6 +89,12 @@ class TokenStore:
     @cached_property
     def _offsets(self) -> Ints:
         return mapped(self.folder / "offsets", np.int64, self.lines + 1)
+
+
+def counted_lines(shards: Sequence[Shard], counts: Sequence[int]) -> Iterator[str]:
+    """The text as a store numbers its lines, given `summary.shards`: without the blank ones at each file's end."""
+    parts = (itertools.islice(shard.lines(), count) for shard, count in zip(shards, counts, strict=True))
+    return itertools.chain.from_iterable(parts)
 
 
 def write_store(folder: Path, shards: Sequence[Shard], tokenizer: Tokenizer, spaced: bool, prefix: str = "") -> None:

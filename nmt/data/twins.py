@@ -1,5 +1,6 @@
 """Finds twins: lines that are the same but for case, spacing and punctuation. It works on token ids, at array speed."""
 
+import functools
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -62,6 +63,14 @@ class LineHasher:
     def texts(self) -> list[str]:
         """Of each subword. One that holds part of a character has U+FFFD for it."""
         return self._tokenizer.decode([i] for i in range(len(self._tokenizer)))
+
+
+hasher_of = functools.lru_cache(2)(LineHasher)  # its tables take a pass over the vocabulary; Marian has two
+
+
+def line_hashes(store: TokenStore) -> Iterator[Keys]:
+    """Equal for twins. They come in chunks, which are alike for all stores of one length."""
+    return hasher_of(store.tokenizer)(store)
 
 
 def lines_at(store: TokenStore, first: int, count: int) -> Ragged:

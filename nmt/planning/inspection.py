@@ -8,7 +8,6 @@ import torch
 from rich.text import Text
 
 from nmt.data.corpus import Corpus
-from nmt.data.sampler import Cursor
 from nmt.planning.description import describe_corpora, describe_run
 from nmt.planning.memory import MemoryEstimate
 from nmt.planning.plan import Plan
@@ -43,8 +42,7 @@ def _figures(corpus: Corpus) -> Iterator[str]:
 def _examples(plan: Plan, count: int) -> Iterator[Text]:
     corpora = plan.corpora.train
     builder = plan.example_builder(corpora, plan.config.seed)
-    # With equal shares the corpora take turns, and each still gives its own examples in its own order.
-    draw = plan.sampler(Cursor.start([1 / len(corpora)] * len(corpora))).draw(examples=count * len(corpora))
+    draw = plan.first_examples(count)
     for index, corpus in enumerate(corpora):
         yield Text(printable(f"\nExamples from {corpus.name}"), "bold")
         made = builder(draw[index :: len(corpora)])

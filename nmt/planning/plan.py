@@ -15,7 +15,7 @@ from nmt.config.schema import Config
 from nmt.data.cache import Cache
 from nmt.data.corpus import Corpus
 from nmt.data.examples import ExampleBuilder
-from nmt.data.sampler import Cursor, Sampler, sampling_shares
+from nmt.data.sampler import Cursor, Draw, Sampler, sampling_shares
 from nmt.data.spec import CorpusSpec
 from nmt.data.transforms.base import Transform
 from nmt.data.transforms.custom import CustomTransforms, TextTransform
@@ -86,12 +86,17 @@ class Plan:
         tables = [corpus.spans for corpus in self.corpora.train]
         return Sampler(tables, self.config.seed, cursor, self.info.tokenizer.template.target_specials)
 
+    def first_examples(self, each: int) -> Draw:
+        """With equal shares the corpora take turns, and each still gives its own examples in its own order."""
+        count = len(self.corpora.train)
+        return self.sampler(Cursor.start([1 / count] * count)).draw(examples=each * count)
+
     def check_transforms(self) -> None:
         """The user's must run, fit the length limit and repeat themselves, or resuming would change the run."""
         if not self.transforms:
             return
         corpora = self.corpora.train
-        draw = self.sampler(Cursor.start([1 / len(corpora)] * len(corpora))).draw(examples=_TRIAL * len(corpora))
+        draw = self.first_examples(_TRIAL)
         builder, names = self.example_builder(corpora, self.config.seed), ", ".join(self.record.transforms)
         first, second = builder(draw), builder(draw)
         if list(first.source) != list(second.source) or list(first.labels) != list(second.labels):

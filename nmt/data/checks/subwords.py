@@ -9,7 +9,7 @@ import numpy as np
 from nmt.data.checks.arrays import per_line
 from nmt.data.checks.languages import code_points
 from nmt.data.store import TokenStore
-from nmt.data.twins import LineHasher, lines_at
+from nmt.data.twins import hasher_of, lines_at
 from nmt.ragged import Ints, Ragged, starts_of
 from nmt.tokenizer.wrapper import Tokenizer
 
@@ -19,7 +19,7 @@ _CHUNK_TOKENS, _SAMPLE_RUNS = 2**16, 256
 
 class Subwords:
     def __init__(self, tokenizer: Tokenizer) -> None:
-        self.tokenizer, self.hasher = tokenizer, LineHasher(tokenizer)
+        self.tokenizer, self.hasher = tokenizer, hasher_of(tokenizer)
         starts = zip(tokenizer.word_starts.tolist(), self.hasher.texts, strict=True)
         self.texts = [" " * is_start + text.strip(" ") for is_start, text in starts]
         self.spellings = code_points(self.texts)

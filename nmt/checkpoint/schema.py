@@ -43,8 +43,9 @@ class RunRecord:
 
     @property
     def dev_directions(self) -> list[Direction]:
-        """A held-out dev set has those of the training pairs."""
-        held_out = [direction for direction in self.train_directions if not TASKS[direction.task].auxiliary]
+        """A held-out dev set has those of the real training pairs."""
+        real = [_direction(corpus) for corpus in self.config.data.train if not corpus.synthetic]
+        held_out = [direction for direction in real if not TASKS[direction.task].auxiliary]
         return list(map(_direction, self.config.data.dev)) or held_out
 
 

@@ -74,6 +74,7 @@ class CorpusConfig:
     noise: bool | None = None  # mask the source; default: only for `denoise`
     documents: bool = False  # join consecutive lines of `text` up to the length limit; a blank line ends a document
     both_directions: bool = False  # also train from `target` to `source`
+    synthetic: bool = False  # a model wrote one side, so no dev pair comes from it and decoding ignores its prefix
     weight: float | None = None  # share of the examples drawn, in place of data.temperature; all corpora or none
 
     def __post_init__(self) -> None:

@@ -223,6 +223,7 @@ def _resolve(
         prefix=spaced(corpus.prefix),
         states_prefix=corpus.prefix is not None,
         documents=corpus.documents,
+        synthetic=corpus.synthetic,
         weight=corpus.weight,
     )
 

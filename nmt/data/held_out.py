@@ -58,7 +58,7 @@ def hold_out(train: Sequence[CorpusSpec], size: int, tokenizer: Tokenizer, cache
     for spec, two in zip(train, stores, strict=True):
         excluded.append(sorted({number for store in two for number in record["twins"][store.folder.name]}))
         chosen = record["dev"].get(_name_of(two))
-        if not spec.task.auxiliary and chosen and chosen["numbers"]:
+        if spec.has_real_pairs and chosen and chosen["numbers"]:
             source, target = (InMemoryText(chosen[store.folder.name], "held-out lines") for store in two)
             dev.append(replace(spec, source=source, target=target, noise=False, weight=None))
             dev_lines.append(chosen["numbers"])
@@ -71,7 +71,7 @@ def _name_of(stores: Sequence[TokenStore]) -> str:
 
 
 def _paired_stores(train: Sequence[CorpusSpec], tokenizer: Tokenizer, cache: Cache) -> dict[str, Sequence[TokenStore]]:
-    stores = (open_stores(spec, tokenizer, cache) for spec in train if not spec.task.auxiliary)
+    stores = (open_stores(spec, tokenizer, cache) for spec in train if spec.has_real_pairs)
     return {_name_of(two): two for two in stores}
 
 

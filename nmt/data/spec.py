@@ -19,6 +19,7 @@ class CorpusSpec:
     prefix: str = ""  # as it leads each source, with its space
     states_prefix: bool = False  # even an empty one, which declines that of the model or of the training corpora
     documents: bool = False
+    synthetic: bool = False
     weight: float | None = None
 
     def __str__(self) -> str:
@@ -35,6 +36,10 @@ class CorpusSpec:
     @property
     def monolingual(self) -> bool:
         return is_same_text(self.source, self.target)
+
+    @property
+    def has_real_pairs(self) -> bool:
+        return not (self.task.auxiliary or self.synthetic)
 
     def to_config(self) -> CorpusConfig:
         """The settings that resolve to this corpus again."""
@@ -56,6 +61,7 @@ class CorpusSpec:
             task=direction.task,
             prefix=self.prefix if self.prefix or self.states_prefix else None,
             noise=noise,
+            synthetic=self.synthetic,
             weight=weight,
         )
 
@@ -70,4 +76,7 @@ def languages_of(corpora: Sequence[CorpusSpec]) -> list[str]:
 
 
 def prefixes_of(corpora: Sequence[CorpusSpec]) -> Prefixes:
-    return {d: list(dict.fromkeys(c.prefix for c in corpora if c.direction == d)) for d in directions_of(corpora)}
+    """Beside real pairs, the prefix of synthetic ones only marks them in training."""
+    with_real_pairs = {corpus.direction for corpus in corpora if corpus.has_real_pairs}
+    asked = [corpus for corpus in corpora if corpus.has_real_pairs or corpus.direction not in with_real_pairs]
+    return {d: list(dict.fromkeys(c.prefix for c in asked if c.direction == d)) for d in directions_of(corpora)}

@@ -104,8 +104,11 @@ def _dev_size(start: Start, tokenizer: Tokenizer, cache: Cache) -> int:
     stated = start.config.data.dev_size
     if start.dev and not start.resumed:
         return 0
-    if stated and all(spec.task.auxiliary for spec in start.train):
-        raise ConfigError("data.dev_size holds out pairs, and this run has none. Give text to validate on: --dev-text.")
+    if stated and not any(spec.has_real_pairs for spec in start.train):
+        raise ConfigError(
+            "data.dev_size holds out real pairs, and this run has none. Give a dev set: --dev-text, or --dev-source "
+            "and --dev-target."
+        )
     return default_dev_size(start.train, tokenizer, cache) if stated is None else stated
 
 

@@ -170,6 +170,7 @@ def _fingerprints(corpora: Sequence[CorpusSpec], cache: Cache) -> list[list[str]
     for corpus in corpora:
         use = f"{corpus.direction.source} -> {corpus.direction.target} ({corpus.direction.task})"
         use += " in documents" if corpus.documents else ""
+        use += " in synthetic pairs" if corpus.synthetic else ""
         use += f" after {corpus.prefix!r}" if corpus.prefix else ""
         prints.append([*map(cache.text_hash, corpus.texts), use])
     return prints

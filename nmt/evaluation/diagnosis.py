@@ -8,6 +8,7 @@ import numpy as np
 from nmt.data.checks.languages import OWN, Alphabet, LanguageModel, code_points
 from nmt.data.twins import folded
 from nmt.evaluation.texts import PIECE, outputs_of, references_of, require_aligned
+from nmt.generation.repeats import count_repeats
 from nmt.in_memory import lines_of
 
 MIN_REFERENCE_CHARACTERS = 2000  # from which their language can be learnt
@@ -79,8 +80,7 @@ def _is_loop(output: str, references: Sequence[str]) -> bool:
 def _repeats(text: str) -> tuple[int, int]:
     """The trigrams that repeat an earlier one, and all. A loop may lie within one long word, so that is spelled out."""
     units = [unit for piece in PIECE.findall(text) for unit in (piece if len(piece) > LONGEST_WORD else [piece])]
-    trigrams = list(zip(units, units[1:], units[2:], strict=False))
-    return len(trigrams) - len(set(trigrams)), len(trigrams)
+    return count_repeats(units)
 
 
 def _in_another_language(outputs: list[str], references: list[str], sources: list[str] | None) -> list[bool] | None:

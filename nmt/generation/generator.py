@@ -8,7 +8,8 @@ import numpy as np
 from nmt.config.search import SearchConfig
 from nmt.generation.constraints import RepeatScope, TokenChoice
 from nmt.generation.kv_cache import bytes_per_input
-from nmt.generation.loops import NGRAM, is_loop
+from nmt.generation.loops import is_loop
+from nmt.generation.repeats import NGRAM
 from nmt.generation.search import Hypothesis, Requests, search
 from nmt.models.generation_config import token_ids
 from nmt.models.info import ModelInfo

@@ -3,10 +3,10 @@
 import itertools
 from collections.abc import Hashable, Sequence
 
+from nmt.generation.repeats import count_repeats
 from nmt.generation.search import Hypothesis
 from nmt.tokenizer.wrapper import Tokenizer
 
-NGRAM = 3
 _MIN_REPEATS, _MIN_SHARE = 3, 0.15  # of an output's trigrams
 _LONGEST_NAME = 8
 
@@ -32,5 +32,5 @@ def _names_joined(words: Sequence[str]) -> list[str]:
 
 
 def _repeats(units: Sequence[Hashable]) -> bool:
-    ngrams = [tuple(units[start : start + NGRAM]) for start in range(len(units) - NGRAM + 1)]
-    return len(ngrams) - len(set(ngrams)) >= max(_MIN_REPEATS, _MIN_SHARE * len(ngrams))
+    repeated, total = count_repeats(units)
+    return repeated >= max(_MIN_REPEATS, _MIN_SHARE * total)

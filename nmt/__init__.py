@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from nmt.api import inspect as inspect
     from nmt.api import load as load
     from nmt.api import pretrain as pretrain
+    from nmt.backtranslation.pipeline import backtranslate as backtranslate
     from nmt.checkpoint.info import info as info
     from nmt.cleaning.clean import clean as clean
     from nmt.config.schema import Config as Config
@@ -43,6 +44,7 @@ _MODULES = {
     "UserCodeError": "errors",
     "adapt": "editing.adapt",
     "average": "editing.average",
+    "backtranslate": "backtranslation.pipeline",
     "build_tokenizer": "data.vocabulary",
     "clean": "cleaning.clean",
     "diagnose": "evaluation.diagnosis",

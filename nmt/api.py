@@ -62,7 +62,7 @@ def _train(
     transforms: Iterable["TextTransform"],
     metrics: Mapping[str, "Metric"] | None,
 ) -> "Result":
-    request = _request(config, overrides)
+    request = as_request(config, overrides)
     from nmt.training.run import Extensions, train
 
     return train(request, command, Extensions(_listed(callbacks, "callbacks"), _functions(transforms), metrics or {}))
@@ -79,7 +79,7 @@ def inspect(
     """The run's choices, each corpus's figures, and its first examples as the model will see them. Print the result."""
     if not (isinstance(examples, Integral) and 1 <= examples <= MAX_EXAMPLES):
         raise ConfigError(f"The number of examples must be from 1 to {MAX_EXAMPLES:,}, got {examples!r}.")
-    request = _request(config, overrides)
+    request = as_request(config, overrides)
     from nmt.planning.budget import sustained_flops
     from nmt.planning.inspection import inspection
     from nmt.planning.plan import make_plan
@@ -119,7 +119,7 @@ def load(name: str | Path, *, device: Device = "auto", precision: Precision = "f
     return Model(optimize_for_inference(info.config, state_dict), info, cluster)
 
 
-def _request(config: ConfigSource | Request, overrides: Overrides) -> Request:
+def as_request(config: ConfigSource | Request, overrides: Overrides) -> Request:
     """The command line merges its own, from a file, options and overrides."""
     if not isinstance(config, Request):
         return Request.load(config, overrides=overrides)

@@ -10,9 +10,10 @@ from pathlib import Path
 
 import pytest
 
+import nmt
 from scripts.recipes import published_scores
 from tests.foreign import save_family
-from tests.helpers import CORPORA, ROOT, TINY, lines_of, pair, write_lines
+from tests.helpers import CORPORA, ROOT, TINY, lines_of, pair, settings, write_lines
 
 SETS = {"multi30k": "en de fr cs lc.tok.de", "multi30k_mono": "en de", "alt": "en vi", "kyoto": "ja en"}
 SETS |= {"scitldr": "src tgt", "disflqa": "src tgt"}
@@ -20,6 +21,7 @@ BRIEFLY = """#!/usr/bin/env bash
 case "$*" in
     *facebook/bart-base*) more=(model.init={bart} model.freeze=[] data.max_length=64) ;;
     pretrain* | finetune*) more=({tiny}) ;;
+    backtranslate*) more=(--reverse {reverse}) ;;
     *) exec {python} -m nmt "$@" ;;
 esac
 exec {python} -m nmt "$@" "${{more[@]}}" train.steps=2 generate.max_length=6 data.accept=[overlap]
@@ -31,8 +33,9 @@ def recipe(tmp_path_factory):
     folder, (sources, targets) = tmp_path_factory.mktemp("recipes"), map(lines_of, pair("dev").values())
     for name, codes in SETS.items():
         (folder / name).mkdir()
+        start = 12 if name.endswith("mono") else 0  # or it would all be dev sentences
         for index, code in enumerate(codes.split()):
-            text = "".join(f"{line}\n" for line in (targets if index else sources)[:12])
+            text = "".join(f"{line}\n" for line in (targets if index else sources)[start : start + 12])
             for split in ("train", "dev", "test"):
                 (folder / name / f"{split}.{code}.gz").write_bytes(gzip.compress(text.encode()))
     records = "".join(json.dumps({"references": [line]}) + "\n" for line in targets[:12])
@@ -43,7 +46,9 @@ def recipe(tmp_path_factory):
         (folder / "samsum" / f"{split}.json.gz").write_bytes(gzip.compress(json.dumps(dialogues).encode()))
     save_family(folder / "bart", "bart")
     tiny = " ".join(f"model.{name}={size}" for name, size in TINY.items())
-    (folder / "nmt").write_text(BRIEFLY.format(bart=folder / "bart", tiny=tiny, python=sys.executable))
+    backwards = dict(zip(("target", "source"), pair("train").values(), strict=True))
+    reverse = nmt.finetune(settings(folder / "reverse", "train.steps=60", train=[backwards])).folder
+    (folder / "nmt").write_text(BRIEFLY.format(bart=folder / "bart", reverse=reverse, tiny=tiny, python=sys.executable))
     (folder / "nmt").chmod(0o755)
     path = os.pathsep.join([str(folder), str(Path(sys.executable).parent), os.environ["PATH"]])
 

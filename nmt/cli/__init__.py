@@ -22,7 +22,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 COMMANDS: list[Callable[..., None]] = [
-    *(training.tokenizer, training.pretrain, training.finetune, training.inspect, cleaning.clean),
+    *(training.tokenizer, training.pretrain, training.finetune, training.backtranslate),
+    *(training.inspect, cleaning.clean),
     *(generation.generate, generation.score, scoring.evaluate, scoring.plot),
     *(info.info, models.adapt, models.average, models.convert),
 ]

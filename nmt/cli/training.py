@@ -26,6 +26,10 @@ Settings = Annotated[
     list[str] | None,
     Argument(metavar="[CONFIG] [KEY=VALUE]...", help="A YAML file, then single settings such as train.steps=1000."),
 ]
+Sources = Annotated[list[str] | None, Option(metavar="FILE", help="Inputs; may be repeated.")]
+Targets = Annotated[list[str] | None, Option(metavar="FILE", help="Their outputs, line by line.")]
+DevSources = Annotated[list[str] | None, Option(metavar="FILE", help="Inputs to validate on.")]
+DevTargets = Annotated[list[str] | None, Option(metavar="FILE", help="Their references.")]
 Init = Annotated[str | None, Option(metavar="MODEL", help="Start from this run, model or hub name.")]
 Documents = Annotated[bool, Option("--documents", help="Join lines of text, up to each blank one.")]
 TaskOption = Annotated[TaskName | None, Option(help="Needed when both sides are in one language.")]
@@ -73,10 +77,10 @@ def pretrain(
 
 def finetune(
     settings: Settings = None,
-    source: Annotated[list[str] | None, Option(metavar="FILE", help="Inputs; may be repeated.")] = None,
-    target: Annotated[list[str] | None, Option(metavar="FILE", help="Their outputs, line by line.")] = None,
-    dev_source: Annotated[list[str] | None, Option(metavar="FILE", help="Inputs to validate on.")] = None,
-    dev_target: Annotated[list[str] | None, Option(metavar="FILE", help="Their references.")] = None,
+    source: Sources = None,
+    target: Targets = None,
+    dev_source: DevSources = None,
+    dev_target: DevTargets = None,
     source_language: From = None,
     target_language: To = None,
     task: TaskOption = None,
@@ -96,6 +100,39 @@ def finetune(
     )
     with _training():
         nmt.finetune(request)
+
+
+def backtranslate(
+    settings: Settings = None,
+    source: Sources = None,
+    target: Targets = None,
+    text: Annotated[
+        list[str] | None, Option(metavar="FILE", help="Text in the target language; may be repeated.")
+    ] = None,
+    dev_source: DevSources = None,
+    dev_target: DevTargets = None,
+    source_language: From = None,
+    target_language: To = None,
+    exclude: Annotated[
+        list[str] | None, Option(metavar="FILE", help="Sentences to keep out, such as a test set's; may be repeated.")
+    ] = None,
+    reverse: Annotated[
+        str | None, Option(metavar="MODEL", help="Translates the text. Default: one is trained on the pairs.")
+    ] = None,
+    init: Init = None,
+    output: Output = None,
+) -> None:
+    """Train a translator on pairs, and on monolingual text that a reverse model translates.
+
+    Example: nmt backtranslate --source train.en --target train.de --text mono.de --output runs/en-de
+    """
+    languages = _given({"source_language": source_language, "target_language": target_language})
+    train = [pair | languages for pair in _pairs("--", source or [], target or [])]
+    train += [_given({"text": file, "language": target_language}) for file in text or []]
+    dev = [pair | languages for pair in _pairs("--dev-", dev_source or [], dev_target or [])]
+    request = _request(settings, init, output, train, dev, {} if train or dev else languages)
+    with _training():
+        nmt.backtranslate(request, reverse=reverse, exclude=exclude or [])
 
 
 def inspect(

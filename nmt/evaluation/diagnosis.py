@@ -44,10 +44,8 @@ def diagnose(
     inputs, flags = outputs_of(sources, "sources"), None if truncated is None else list(truncated)
     require_aligned(outputs, wanted, {"sources": inputs, "truncated flags": flags})
     pairs = list(zip(outputs, wanted, strict=True))
-    looping = [_is_loop(*pair) for pair in pairs]
-    prose = [
-        "" if is_loop else output for output, is_loop in zip(outputs, looping, strict=True)
-    ]  # a loop is no language
+    looping = [is_loop(*pair) for pair in pairs]
+    prose = ["" if loops else output for output, loops in zip(outputs, looping, strict=True)]  # a loop is no language
     found = {
         "empty": [bool(texts) and not output.strip() for output, texts in pairs],
         "copied": list(map(_is_copy, inputs, outputs, wanted)) if inputs else None,
@@ -71,7 +69,7 @@ def _is_copy(source: str, output: str, references: Sequence[str]) -> bool:
     return bool(copy) and folded(output) == copy and copy not in map(folded, references)
 
 
-def _is_loop(output: str, references: Sequence[str]) -> bool:
+def is_loop(output: str, references: Sequence[str]) -> bool:
     repeated, total = _repeats(output)
     allowed = max((_repeats(text)[0] for text in references), default=0)
     return repeated - allowed >= max(MIN_REPEATS, MIN_REPEATED_SHARE * total)

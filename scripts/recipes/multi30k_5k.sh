@@ -24,6 +24,7 @@ attempt 5k-joint --init "$runs/pretrained" train.steps=1300 train.lr=0.007 model
 
 # Back-translation: real German, with the model's own English as its source.
 first 50000 "$mono.de.gz" > "$runs/back.de"
-nmt generate "$runs/5k-joint" --from de --to en --beam 1 --precision auto --input "$runs/back.de" --output "$runs/back.en"
-attempt 5k-back --init "$runs/5k-joint" train.steps=700 train.lr=0.005 model.dropout=0.15 \
-    "data.train=[{$pairs, weight: 1}, {source: '$runs/back.en', target: '$runs/back.de', weight: 1}]"
+nmt backtranslate --source "$runs/5k.en" --target "$runs/5k.de" --text "$runs/back.de" --exclude "$captions/test.de.gz" \
+    --dev-source "$captions/dev.en.gz" --dev-target "$captions/dev.de.gz" --output "$runs/5k-back" \
+    --reverse "$runs/5k-joint" --init "$runs/5k-joint" train.steps=700 train.lr=0.005 model.dropout=0.15
+score multi30k en de 5k-back

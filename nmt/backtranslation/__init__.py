@@ -1,0 +1,1 @@
+"""`nmt backtranslate`: a reverse model, its translations of monolingual text, and a model trained with those."""

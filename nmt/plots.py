@@ -104,9 +104,9 @@ def _rows(run: Path) -> list[dict[str, Any]]:
 
 
 def plot_attention(attention: "CrossAttention", output: str | Path, *, layer: int | None = None) -> None:
-    """The mean over heads of one layer, by default the last but one, which tends to follow word alignment best."""
+    """The mean over heads of one layer, by default the last but one."""
     layers, _, rows, columns = attention.weights.shape
-    layer = max(layers - 2, 0) if layer is None else layer
+    layer = attention.alignment_layer if layer is None else layer
     if not 0 <= layer < layers:
         raise ConfigError(f"The decoder has no layer {layer}: its layers are 0 to {layers - 1}.")
     if max(rows, columns) > _MAX_TOKENS:

@@ -31,6 +31,11 @@ class CrossAttention:
     source: list[str]
     target: list[str]  # the token being predicted in each row
 
+    @property
+    def alignment_layer(self) -> int:
+        """The last but one, which tends to follow word alignment best."""
+        return max(len(self.weights) - 2, 0)
+
 
 def _batch_indices(lengths: Ints, device: torch.device) -> Iterator[Ints]:
     for batch in batches_by_tokens(lengths, _BATCH_TOKENS[device.type]):

@@ -38,6 +38,13 @@ def fitted(encoded: Ragged, room: int) -> tuple[Ragged, Flags]:
     return Ragged.from_spans(encoded.ids, starts_of(encoded.lengths), lengths), lengths < encoded.lengths
 
 
+def segments_of(line: str, trained_on: TrainingText, language: str, split: bool) -> list[str]:
+    """What the model reads at one go. A line that looks blank has none."""
+    if not (text := trained_on.source.cleaned(line)):
+        return []
+    return split_sentences(text, language, trained_on.long_line) if split and trained_on.single_sentences else [text]
+
+
 @dataclass(frozen=True)
 class TextGenerator:
     sequences: SequenceGenerator
@@ -56,13 +63,8 @@ class TextGenerator:
         return {number: generated.get(number) or [Output(copied.get(number, ""), 0.0)] for number in lines}
 
     def _segments(self, line: str) -> list[str]:
-        """What the model reads at one go. A line that looks blank has none."""
-        trained_on = self.training_text
-        if not (text := trained_on.source.cleaned(line)):
-            return []
-        splits = self.split and trained_on.single_sentences
-        segments = split_sentences(text, self.language, trained_on.long_line) if splits else [text]
-        return list(map(trained_on.source.laid_out, segments))
+        segments = segments_of(line, self.training_text, self.language, self.split)
+        return list(map(self.training_text.source.laid_out, segments))
 
     def _generate(self, segments: Mapping[int, list[str]], incidents: Incidents) -> dict[int, list[Output]]:
         info, config = self.sequences.info, self.sequences.config

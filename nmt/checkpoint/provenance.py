@@ -8,6 +8,7 @@ from typing import Any
 from nmt.checkpoint.schema import RunRecord, decode_changes, encode_changes
 from nmt.checkpoint.state import Change
 from nmt.config.loading import flatten
+from nmt.models.hub import hub_name
 from nmt.runtime.formats import Format, Record
 
 PROVENANCE = "training.json"
@@ -60,7 +61,9 @@ class Provenance:
             release=run.release,
             step=step,
             from_scratch=not run.config.model.init,
-            recipe={name: settings[name] for name in names if settings[name] not in (None, [])} | search,
+            recipe={name: settings[name] for name in names if settings[name] not in (None, [])}
+            | _teacher(run)
+            | search,
             changes=[_public(change) for change in run.changes if change.setting != "data.dev"],
             transforms=_without_arguments(run.transforms),
             data=list(data),
@@ -70,6 +73,18 @@ class Provenance:
 
     def encode(self) -> Record:
         return {key: getattr(self, key) for key in _KEYS} | {"changes": encode_changes(self.changes)}
+
+
+def _teacher(run: RunRecord) -> dict[str, Any]:
+    """One that is not on the hub is known by the hash of its weights."""
+    name, train = run.config.model.teacher, run.config.train
+    if not name:
+        return {}
+    return {
+        "model.teacher": hub_name(name) or f"the weights of hash {run.identity.teacher_hash}",
+        "train.distillation_weight": train.distillation_weight,
+        "train.distillation_temperature": train.distillation_temperature,
+    }
 
 
 def _without_arguments(transforms: list[str]) -> list[str]:

@@ -13,7 +13,13 @@ from nmt.runtime.formats import Format, Record
 from nmt.tokenizer.languages import Direction
 
 # The key in the file, and the attribute.
-_IDENTITY = {"weights": "init_hash", "languages": "languages", "train": "train", "dev": "dev"}
+_IDENTITY = {
+    "weights": "init_hash",
+    "languages": "languages",
+    "train": "train",
+    "dev": "dev",
+    "teacher": "teacher_hash",
+}
 _CURSOR = {key: key for key in ("shares", "taken", "origin")}
 _CHANGE = {key: key for key in ("step", "setting", "before", "after")}
 _STATE = {
@@ -69,7 +75,11 @@ def _from_version_1(record: Record) -> Record:
     return record | {"changes": [], "transforms": [], "automatic": automatic, "release": None}
 
 
-CHECKPOINT_FORMAT = Format((_from_version_1,))
+def _from_version_2(record: Record) -> Record:
+    return record | {"identity": record["identity"] | {"teacher": None}}
+
+
+CHECKPOINT_FORMAT = Format((_from_version_1, _from_version_2))
 
 
 def encode(run: RunRecord, state: State) -> Record:

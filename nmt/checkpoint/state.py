@@ -17,6 +17,7 @@ class Identity:
     languages: list[str]  # those that the tokenizer had before the run added any
     train: list[list[str]]  # for each corpus: its two hashes, and its direction
     dev: list[list[str]]  # likewise; a held-out dev set follows from `train`
+    teacher_hash: str | None = None  # of model.teacher's weights
 
 
 @dataclass(frozen=True)

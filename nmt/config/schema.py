@@ -32,6 +32,7 @@ class TokenizerConfig:
 @dataclass(frozen=True, kw_only=True)
 class ModelConfig:
     init: str | None = None  # a run, model or hub name to start from; it brings its shape and tokenizer
+    teacher: str | None = None  # a model to distil from, token by token; a new model takes its tokenizer
     architecture: Architecture | None = None  # a new model may be mbart (pre-norm, the default), bart or t5
     preset: Literal["micro", "tiny", "small", "base", "large"] | None = None  # default: by corpus and budget
     d_model: int | None = None  # the width; this and the next four override the preset
@@ -159,6 +160,8 @@ class TrainConfig:
     schedule: Literal["linear", "cosine", "inverse_sqrt", "wsd", "plateau", "constant"] | None = None  # default linear
     label_smoothing: float | None = None  # default 0.1, in pretraining 0
     r_drop: float | None = None  # weight of R-Drop, which doubles the work; default: by how often the data repeats
+    distillation_weight: float = 0.9  # with model.teacher: the teacher's share of the loss; the targets have the rest
+    distillation_temperature: float = 1.0  # divides the teacher's and the student's logits in that share
     clip_norm: float = 1.0  # limit on the gradient's global norm; 0 turns clipping off
     reset_optimizer: bool = True  # false: model.init also brings its optimizer, schedule and step
     log_every: int = 10  # updates per row of metrics.jsonl
@@ -178,6 +181,8 @@ class TrainConfig:
         require_range(self, "train.", "adam_epsilon", 1e-20)
         require_range(self, "train.", "lr weight_decay r_drop warmup_steps clip_norm", 0)
         require_range(self, "train.", "label_smoothing", 0, 1)
+        require_range(self, "train.", "distillation_weight", 0, most=1)
+        require_range(self, "train.", "distillation_temperature", 0.01, most=100)
         if self.batch_tokens and self.batch_examples:
             raise ConfigError("train.batch_tokens and train.batch_examples both size the update; set only one.")
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from nmt.models.config import TransformerConfig
 from nmt.models.transformer import NO_DROPOUT, DropoutConfig, Transformer
@@ -25,8 +25,32 @@ def create_model(
     return model
 
 
+def model_for_one_pass(config: TransformerConfig, mapped: StateDict) -> Transformer:
+    """Of `mapped_weights`. A layer is in memory, in fp32, only while it computes, and cannot compute again."""
+
+    def load(layer: nn.Module, *_: object) -> None:
+        layer.float()
+
+    def drop(layer: nn.Module, *_: object) -> None:
+        layer.to("meta")
+
+    state_dict = {name: tensor if ".layers." in name else tensor.float() for name, tensor in mapped.items()}
+    model = create_model(config, state_dict=state_dict).requires_grad_(False).eval()
+    for layer in model.layers:
+        layer.register_forward_pre_hook(load)
+        layer.register_forward_hook(drop)
+    return model
+
+
 def load_weights(folder: Path, config: TransformerConfig, dtype: torch.dtype = torch.float32) -> StateDict:
     return checked(read_weights(folder, config), config, folder, dtype)
+
+
+def mapped_weights(folder: Path, config: TransformerConfig) -> StateDict:
+    """In the dtype of their files, from which they are read only as they are used. Copy those that are kept."""
+    state_dict = read_weights(folder, config)
+    require_match(folder, state_dict, meta_model(config).state_dict())
+    return state_dict
 
 
 def checked(
@@ -51,7 +75,7 @@ def with_vocab_size(state_dict: StateDict, vocab_size: int, source_vocab_size: i
     """Drops or adds last ids. A source table of its own changes only if `source_vocab_size` is given."""
     sizes = {TABLE: vocab_size, OUTPUT_MATRIX: vocab_size, SOURCE_TABLE: source_vocab_size}
     tables = {name: _resized(state_dict[name], size) for name, size in sizes.items() if size and name in state_dict}
-    bias = state_dict[BIAS][:, :vocab_size]
+    bias = state_dict[BIAS][:, :vocab_size].float()
     bias = torch.cat([bias, bias.mean().expand(1, vocab_size - bias.shape[1])], dim=1)
     return state_dict | tables | {BIAS: bias}
 
@@ -60,6 +84,7 @@ def _resized(table: Tensor, rows: int) -> Tensor:
     """A new row starts near the average row, so that no output suddenly favours it."""
     if rows <= len(table):
         return table[:rows]
+    table = table.float()
     noise = torch.randn(rows - len(table), table.shape[1], generator=torch.Generator().manual_seed(len(table)))
     return torch.cat([table, table.mean(0) + 0.5 * table.std(0) * noise])
 

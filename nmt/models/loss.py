@@ -29,15 +29,25 @@ def block_rows(vocab_size: int, width: int, device: torch.device) -> int:
 class Objective:
     smoothing: float = 0.0  # label smoothing
     r_drop: float = 0.0  # above 0, rows 2n and 2n + 1 predict one token, and are also trained to agree
+    distillation: float = 0.0  # with a teacher: its share of the loss
+    temperature: float = 1.0  # of distillation
 
 
 PLAIN = Objective()
 
 
+@dataclass(frozen=True)
+class SoftTargets:
+    """A teacher's predictions. Its logits, too, are made only a block at a time."""
+
+    hidden: Tensor  # [tokens, the teacher's width], a row for each of the student's
+    logits_of: Callable[[Tensor], Tensor]  # -> [tokens, vocabulary]
+
+
 class Loss(NamedTuple):
     """Both are sums over the batch's target tokens."""
 
-    total: Tensor  # what is trained: the cross-entropy, plus R-Drop's term
+    total: Tensor  # what is trained: the cross-entropy, mixed with distillation's term, plus R-Drop's
     cross_entropy: Tensor  # with label smoothing; it has no gradient
 
 
@@ -49,9 +59,13 @@ def cross_entropy(
     objective: Objective,
     expected_grad: Tensor | float = 1.0,
     *,
+    teacher: SoftTargets | None = None,
     aligned: bool = False,
 ) -> Loss:
     """The loss of the logits `hidden @ table.T + bias`, for hidden [tokens, width] and table [vocabulary, width].
+
+    With a `teacher` it is (1 - w) * cross-entropy + w * T^2 * KL(teacher || student), where w is
+    `objective.distillation`, and both distributions in the KL divergence are at the temperature T.
 
     The gradient is made block by block in the forward pass, already multiplied by `expected_grad`, and the backward
     pass corrects it to the real upstream gradient. Any non-zero value thus gives the same result. The right one
@@ -61,7 +75,7 @@ def cross_entropy(
     bias is added by the matmul, and the logits take fewer passes in fp32.
     """
     expected_grad = torch.as_tensor(expected_grad, dtype=torch.float32, device=hidden.device)
-    return Loss(*_BlockedCrossEntropy.apply(hidden, table, bias, labels, objective, expected_grad, aligned))
+    return Loss(*_BlockedCrossEntropy.apply(hidden, table, bias, labels, objective, expected_grad, teacher, aligned))
 
 
 def log_probabilities(hidden: Tensor, logits_of: Callable[[Tensor], Tensor], vocab_size: int, labels: Tensor) -> Tensor:
@@ -84,6 +98,7 @@ class _BlockedCrossEntropy(torch.autograd.Function):
         labels: Tensor,
         objective: Objective,
         expected_grad: Tensor,
+        teacher: SoftTargets | None,
         aligned: bool,
     ) -> tuple[Tensor, Tensor]:
         device, (vocab_size, width) = hidden.device, table.shape
@@ -102,14 +117,18 @@ class _BlockedCrossEntropy(torch.autograd.Function):
         for start in range(0, len(hidden), block_size):
             block = slice(start, start + block_size)
             logits = matmul(hidden[block], table.T, out=buffer[: len(hidden) - start])
+            teacher_logits = teacher.logits_of(teacher.hidden[block]) if teacher else None
             for first in range(0, len(logits), tile_size):
                 tile = slice(first, first + tile_size)
                 # Logits of padding are 0, and stay as their gradient.
                 arguments = logits[tile, :vocab_size], gold[block][tile], row_scale[block][tile], objective
-                if aligned and not objective.r_drop:
+                if teacher_logits is not None:
+                    losses[block][tile] = _logits_to_gradient(*arguments, bias, teacher_logits[tile])
+                elif aligned and not objective.r_drop:
                     losses[block][tile, :1] = _half_logits_to_gradient(*arguments)
                 else:
                     losses[block][tile] = _logits_to_gradient(*arguments, bias)
+            del teacher_logits
             logits_gradient = logits  # overwritten by now
             hidden_gradient[block] = logits_gradient @ table
             if not ctx.needs_input_grad[1]:
@@ -119,10 +138,10 @@ class _BlockedCrossEntropy(torch.autograd.Function):
             else:
                 _accumulate(table_gradient, (logits_gradient.T @ hidden[block])[:vocab_size])
         ctx.save_for_backward(hidden_gradient, table_gradient, expected_grad)
-        plain, regularizer = (losses * has_label).sum(0)
+        plain, other_terms = (losses * has_label).sum(0)
         plain = plain.clone()
         ctx.mark_non_differentiable(plain)
-        return plain + regularizer, plain
+        return plain + other_terms, plain
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
@@ -130,7 +149,7 @@ class _BlockedCrossEntropy(torch.autograd.Function):
         correction = upstream / expected_grad
         if not (correction.is_cpu and correction == 1):  # on a GPU, looking would cost more than multiplying
             gradients = [None if gradient is None else gradient.mul_(correction) for gradient in gradients]
-        return *gradients, None, None, None, None, None
+        return *gradients, None, None, None, None, None, None
 
 
 def _aligned(rows: Tensor, dtype: torch.dtype) -> Tensor:
@@ -141,7 +160,7 @@ def _aligned(rows: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def _half_logits_to_gradient(logits: Tensor, gold: Tensor, row_scale: Tensor, objective: Objective) -> Tensor:
-    """As `_logits_to_gradient`, without a bias or R-Drop, so it returns [rows, 1]. Only probabilities are fp32."""
+    """As `_logits_to_gradient`, for the cross-entropy alone, so it returns [rows, 1]. Only probabilities are fp32."""
     probabilities, smoothing = logits.softmax(-1, dtype=torch.float32), objective.smoothing
     of_gold = probabilities.gather(1, gold)
     losses = -of_gold.clamp(min=1e-37).log()
@@ -153,22 +172,59 @@ def _half_logits_to_gradient(logits: Tensor, gold: Tensor, row_scale: Tensor, ob
 
 
 def _logits_to_gradient(
-    logits: Tensor, gold: Tensor, row_scale: Tensor, objective: Objective, bias: Tensor | None
+    logits: Tensor,
+    gold: Tensor,
+    row_scale: Tensor,
+    objective: Objective,
+    bias: Tensor | None,
+    teacher_logits: Tensor | None = None,
 ) -> Tensor:
-    """Overwrites a tile of logits with their gradient, and returns [rows, 2]: the cross-entropy and R-Drop's term."""
+    """Overwrites a tile of logits with their gradient.
+
+    Returns [rows, 2]: the cross-entropy, and what distillation and R-Drop add to it.
+    """
     fp32_logits, smoothing = logits.float(), objective.smoothing
     if bias is not None:
         fp32_logits.add_(bias)
-    gradient = fp32_logits.softmax(-1)
+    gradient = fp32_logits.softmax(-1)  # the probabilities, from which the targets are yet to be subtracted
     losses = -gradient.gather(1, gold).clamp(min=1e-37).log()
     if smoothing:
         losses += smoothing * (fp32_logits.gather(1, gold) - fp32_logits.mean(-1, keepdim=True))
-    regularizer = _add_r_drop(gradient, fp32_logits, objective.r_drop) if objective.r_drop else torch.zeros_like(losses)
+    other_terms, gold_share, soft_targets = torch.zeros_like(losses), 1.0, None
+    if teacher_logits is not None:
+        divergences, soft_targets = _distil(gradient, fp32_logits, teacher_logits.float(), objective.temperature)
+        other_terms += objective.distillation * (divergences - losses)
+        gold_share -= objective.distillation
+    if objective.r_drop:
+        other_terms += _add_r_drop(gradient, fp32_logits, objective.r_drop)
+    if soft_targets is not None:
+        gradient.sub_(soft_targets, alpha=objective.distillation)
     if smoothing:
-        gradient -= smoothing / logits.shape[1]
-    gradient.scatter_(1, gold, gradient.gather(1, gold) - (1 - smoothing))
+        gradient -= gold_share * smoothing / logits.shape[1]
+    gradient.scatter_(1, gold, gradient.gather(1, gold) - gold_share * (1 - smoothing))
     logits.copy_(gradient.mul_(row_scale))
-    return torch.cat([losses, regularizer], dim=1)
+    return torch.cat([losses, other_terms], dim=1)
+
+
+def _distil(probabilities: Tensor, logits: Tensor, teacher_logits: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
+    """T^2 * KL(q || p) as [rows, 1], for the teacher's q and the student's p at the temperature T.
+
+    Also returns the targets t for which its gradient, T * (p - q), is `probabilities` - t. At T = 1 they are q.
+    """
+    p = probabilities
+    if temperature != 1:
+        logits, teacher_logits = logits / temperature, teacher_logits / temperature
+        p = logits.softmax(-1)
+    q = teacher_logits.softmax(-1)
+    offset = _log_normalizer(logits, p) - _log_normalizer(teacher_logits, q)
+    divergences = teacher_logits.sub_(logits).mul_(q).sum(-1, keepdim=True) + offset
+    targets = q if temperature == 1 else torch.add(probabilities, q.sub_(p), alpha=temperature)
+    return temperature**2 * divergences, targets
+
+
+def _log_normalizer(logits: Tensor, probabilities: Tensor) -> Tensor:
+    """logsumexp as [rows, 1], read off the likeliest token so that no exponential is taken again."""
+    return logits.amax(-1, keepdim=True) - probabilities.amax(-1, keepdim=True).log()
 
 
 def _add_r_drop(probabilities: Tensor, logits: Tensor, weight: float) -> Tensor:

@@ -23,7 +23,7 @@ from nmt.models.compilation import compilable
 from nmt.models.config import TransformerConfig
 from nmt.models.dropout import dropout, random_bits
 from nmt.models.kernels import PLAIN_KERNELS, Kernels
-from nmt.models.loss import PLAIN, Loss, Objective, cross_entropy, log_probabilities
+from nmt.models.loss import PLAIN, Loss, Objective, SoftTargets, cross_entropy, log_probabilities
 from nmt.models.norms import RMSNorm
 from nmt.models.positions import LearnedPositions, RelativePositionBias, SinusoidalPositions
 
@@ -243,6 +243,10 @@ class Transformer(nn.Module):
         """[vocab_size], if the family has one."""
         return self.final_logits_bias[0] if self.config.family.output_bias else None
 
+    @property
+    def layers(self) -> list[nn.Module]:
+        return [*self.encoder.layers, *self.decoder.layers]
+
     def token_tables(self) -> dict[str, nn.Embedding]:
         """Each table with a row for each token, once, by its name: the embeddings and the output matrix."""
         tables = {"shared": self.shared, "encoder.embed_tokens": self.encoder.embed_tokens, "lm_head": self.lm_head}
@@ -252,14 +256,22 @@ class Transformer(nn.Module):
         """The last names of the linear layers, which are those of attention and feed-forward blocks."""
         return sorted({name.rpartition(".")[2] for name, part in self.named_modules() if isinstance(part, nn.Linear)})
 
-    def forward(self, batch: Batch, objective: Objective = PLAIN, expected_grad: Tensor | float = 1.0) -> Loss:
+    def forward(
+        self,
+        batch: Batch,
+        objective: Objective = PLAIN,
+        expected_grad: Tensor | float = 1.0,
+        teacher: SoftTargets | None = None,
+    ) -> Loss:
         """The batch's summed loss; see `cross_entropy` for `expected_grad`. R-Drop needs a batch built `twice`."""
         source, target, output_matrix = self._embed_for_training(batch.source.ids, batch.target.ids)
         hidden, labels = self.hidden_states(batch, source, target), batch.labels
         if batch.r_drop_order is not None:
             hidden, labels = hidden.index_select(0, batch.r_drop_order), labels[batch.r_drop_order]
         aligned = batch.target.kernels.aligned_loss
-        return cross_entropy(hidden, output_matrix, self.output_bias, labels, objective, expected_grad, aligned=aligned)
+        return cross_entropy(
+            hidden, output_matrix, self.output_bias, labels, objective, expected_grad, teacher=teacher, aligned=aligned
+        )
 
     def _embed_for_training(self, source_ids: Tensor, target_ids: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Both sides' token embeddings and the output matrix. Each table is looked up once, to get one gradient."""

@@ -49,11 +49,15 @@ class Forecast:
     budget: Budget
     flops: float  # sustained by all processes together
     earlier_steps: int  # those of the budget's steps that a carried optimizer has made
+    teacher: TransformerConfig | None = None
 
     def updates(self, batch: BatchSize, model: TransformerConfig, r_drop: float) -> float:
         per_epoch = batch.updates_per_epoch(self.corpora)
         flop_per_update = model.training_flop(self.corpora.source_tokens, self.corpora.target_tokens) / per_epoch
         flop_per_update *= 2 if r_drop else 1
+        if self.teacher:  # it makes only the forward pass, which is a third
+            flop_per_epoch = self.teacher.training_flop(self.corpora.source_tokens, self.corpora.target_tokens) / 3
+            flop_per_update += flop_per_epoch / per_epoch
         per_second = min(self.flops / flop_per_update or MAX_UPDATES_A_SECOND, MAX_UPDATES_A_SECOND)
         by_steps = max(self.budget.steps - self.earlier_steps, 1) if self.budget.steps else 0
         return min(filter(None, (by_steps, self.budget.epochs * per_epoch, self.budget.minutes * 60 * per_second)))

@@ -34,6 +34,12 @@ def describe_run(
         + (f", LoRA of rank {model.lora_rank}" if model.lora_rank else "")
         + (f", frozen: {', '.join(model.freeze)}" if model.freeze else "")
     )
+    if plan.teacher:
+        train = plan.config.train
+        yield (
+            f"Teacher  {model.teacher}, {plan.teacher.parameters:,} parameters, for {train.distillation_weight:.0%} "
+            f"of the loss, at temperature {train.distillation_temperature:g}"
+        )
     batch = f"{recipe.batch.tokens:,} target tokens" if recipe.batch.tokens else f"{recipe.batch.examples:,} examples"
     limits = f"{micro_batch_tokens:,} tokens a micro-batch and {plan.info.max_length:,} an example"
     yield f"Batches  {batch} an update; at most {limits}"

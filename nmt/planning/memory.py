@@ -8,6 +8,8 @@ import torch
 
 from nmt.checkpoint.checkpoints import Checkpoints
 from nmt.errors import RunError
+from nmt.models.config import TransformerConfig
+from nmt.models.distillation import teacher_dtype
 from nmt.models.loss import TILE_LOGITS, block_rows
 from nmt.models.packing import LENGTH_STEP
 from nmt.models.trainable import trainable_parameters
@@ -36,6 +38,11 @@ def _trained_parameters(plan: Plan) -> int:
     return trainable_parameters(model, settings) + rows * model.d_model
 
 
+def _gathered_parameters(model: TransformerConfig) -> int:
+    layer = model.layer_parameters // (model.encoder_layers + model.decoder_layers)
+    return model.parameters - model.layer_parameters + 2 * layer
+
+
 class MemoryEstimate:
     """Of one process, in bytes. With several `shards`, the model is split among that many."""
 
@@ -44,14 +51,22 @@ class MemoryEstimate:
 
     @cached_property
     def persistent(self) -> int:
-        """Weights, gradients and optimizer state."""
+        """Weights, gradients and optimizer state, and any teacher's weights."""
         plan, model = self._plan, self._plan.info.config
         whole = 4 * model.parameters + (4 + OPTIMIZER_BYTES) * _trained_parameters(plan)
         if self._shards > 1:  # the tables and two layers are gathered at a time, and have gradients
-            layer = model.layer_parameters // (model.encoder_layers + model.decoder_layers)
-            return whole // self._shards + 8 * (model.parameters - model.layer_parameters + 2 * layer)
+            return whole // self._shards + 8 * _gathered_parameters(model) + self._teacher_weights
         in_half = model.layer_parameters if plan.config.model.lora_rank and plan.recipe.precision != "fp32" else 0
-        return whole - 2 * in_half
+        return whole - 2 * in_half + self._teacher_weights
+
+    @property
+    def _teacher_weights(self) -> int:
+        if not (teacher := self._plan.teacher):
+            return 0
+        parameters = teacher.parameters
+        if self._shards > 1:
+            parameters = teacher.layer_parameters // self._shards + _gathered_parameters(teacher)
+        return teacher_dtype(teacher, DTYPES[self._plan.recipe.precision]).itemsize * parameters
 
     @cached_property
     def fixed(self) -> int:
@@ -62,7 +77,10 @@ class MemoryEstimate:
         casts = 2 * model.layer_parameters if keeps_casts else 0
         logits = value_bytes * block_rows(model.vocab_size, model.d_model, device) * model.vocab_size
         # The fp32 tiles of logits are gone by the time that a block's part of the table's gradient is made.
-        return self.persistent + casts + logits + 6 * table + max(2 * table, 8 * TILE_LOGITS[device.type])
+        tiles = 8 * TILE_LOGITS[device.type]
+        if self._plan.teacher:  # it has a block of logits too, and its tiles are beside the student's
+            tiles = logits + 3 * tiles
+        return self.persistent + casts + logits + 6 * table + max(2 * table, tiles)
 
     @cached_property
     def per_token(self) -> int:
@@ -78,7 +96,12 @@ class MemoryEstimate:
         kept = model.encoder_layers * encoder_layer + model.decoder_layers * decoder_layer
         if plan.config.train.recompute:
             kept = decoder_layer + (model.encoder_layers + model.decoder_layers) * model.d_model
-        return (4 if plan.recipe.precision == "fp32" else 3) * plan.recipe.forward_passes * (kept + decoder_layer)
+        values = plan.recipe.forward_passes * (kept + decoder_layer)
+        if teacher := plan.teacher:  # it goes first and keeps only its output, so one of its layers is the most at once
+            its_layer = 4 * teacher.d_model + 7 * teacher.attention_dim + 3 * teacher.ffn_dim
+            its_scores = 2 * (plan.corpora.longest + LENGTH_STEP) * teacher.heads if scores else 0
+            values = max(values + plan.recipe.forward_passes * teacher.d_model, its_layer + its_scores)
+        return (4 if plan.recipe.precision == "fp32" else 3) * values
 
     def total(self, micro_batch_tokens: int) -> int:
         """What a long run adds to its process. On a CPU, freed memory that is kept for speed fragments."""
@@ -105,10 +128,12 @@ class MemoryEstimate:
             culprit = (
                 f"the vocabulary of {model.vocab_size:,} (tokenizer.vocab_size) or " if embeddings_dominate else ""
             )
+            beside = f" beside a teacher of {plan.teacher.parameters:,}" if plan.teacher else ""
             raise RunError(
-                f"Training {model.parameters:,} parameters needs {gigabytes(self.fixed)} of memory per process, but "
-                f"{self._device.type} has {gigabytes(free)} free. Reduce {culprit}model.d_model ({model.d_model:,}), "
-                f"model.ffn_dim ({model.ffn_dim:,}) or the number of layers, or shard the model among more processes."
+                f"Training {model.parameters:,} parameters{beside} needs {gigabytes(self.fixed)} of memory per "
+                f"process, but {self._device.type} has {gigabytes(free)} free. Reduce {culprit}model.d_model "
+                f"({model.d_model:,}), model.ffn_dim ({model.ffn_dim:,}) or the number of layers, or shard the model "
+                "among more processes."
             )
         wanted = self.wanted_micro_batch(world_size)
         tokens = wanted if plan.config.train.micro_batch_tokens else max(min(wanted, room), plan.corpora.longest)

@@ -35,6 +35,7 @@ from nmt.planning.model_info import describe_model
 from nmt.planning.recipe import TEMPERATURE, Command, Recipe, choose_recipe, stated_or
 from nmt.planning.start import Start, find_start
 from nmt.planning.starting_point import StartingPoint
+from nmt.planning.teacher import teacher_config
 from nmt.planning.vocabulary import prepare_tokenizer
 from nmt.tokenizer.wrapper import Tokenizer
 
@@ -52,6 +53,7 @@ class Plan:
     shares: list[float]  # of the examples drawn, by corpus
     recipe: Recipe
     info: ModelInfo
+    teacher: TransformerConfig | None  # sized for the run's tokenizer
     record: RunRecord  # what each checkpoint will say of the run
     changes: list[Change] = field(default_factory=list)  # since the checkpoint that the run resumes from
     transforms: Sequence[TextTransform] = ()
@@ -133,13 +135,15 @@ def make_plan(
     needs_sentinels = config.noise.objective == "span_corruption" and any(spec.noise for spec in start.train)
     tokenizer = prepare_tokenizer(start, needs_sentinels, cache)
     given_sizes = _given_sizes(start, tokenizer, device)
-    corpora = prepare_corpora(start, tokenizer, given_sizes.positions, bool(transforms), cache)
+    teacher = teacher_config(start, tokenizer)
+    positions = min(given_sizes.positions, teacher.positions) if teacher else given_sizes.positions
+    corpora = prepare_corpora(start, tokenizer, positions, bool(transforms), cache)
     temperature = stated_or(config.data.temperature, TEMPERATURE[command])
     weights = [spec.weight for spec in start.train if spec.weight]
     shares = sampling_shares([len(corpus) for corpus in corpora.train], temperature, weights)
 
     builder = _example_builder(corpora.train, config, tokenizer, corpora.max_length, seed=0)
-    starting_point = StartingPoint(start.model, bool(config.model.init), given_sizes, corpora, builder)
+    starting_point = StartingPoint(start.model, bool(config.model.init), given_sizes, corpora, builder, teacher)
     earlier_steps = start.carried.state.step if start.carried else 0
     recipe, sizes = choose_recipe(config, command, starting_point, shares, device, flops, earlier_steps)
 
@@ -172,6 +176,7 @@ def make_plan(
         shares=shares,
         recipe=recipe,
         info=info,
+        teacher=teacher,
         record=replace(record, changes=[*resumed.run.changes, *changes]) if resumed else record,
         changes=changes,
         transforms=transforms,

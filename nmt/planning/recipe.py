@@ -91,7 +91,7 @@ def choose_recipe(
 
     batch = stated_batch if has_batch else _batch_size(corpora, device, start.imported)
     budget = stated_budget if stated_budget != Budget() else Budget(epochs=_epochs(start, batch))
-    forecast = Forecast(corpora, shares, budget, flops, earlier_steps)
+    forecast = Forecast(corpora, shares, budget, flops, earlier_steps, start.teacher)
     if not (start.model or requested_sizes(config.model).keys() & PRESETS["tiny"].keys()):
         model = _largest_affordable(model, batch, train.r_drop or 0, forecast, device)
     dropout, r_drop = _regularization(config, start, batch, model, forecast)

@@ -29,6 +29,7 @@ _PLACES = "output", "device", "data.cache"
 # A change in these is no change to the run, or is found through its identity.
 _NAMES = (
     "model.init",
+    "model.teacher",
     "model.preset",
     "train.reset_optimizer",
     "tokenizer.path",
@@ -76,6 +77,13 @@ def require_same_settings(config: Config, checkpoint: Checkpoint) -> None:
     for name in _FIXED:
         if now[name] != before[name]:
             refuse_other_run(checkpoint, f"its {name} is {before[name]}, not {now[name]}")
+
+
+def require_same_teacher(config: Config, teacher_hash: str | None, checkpoint: Checkpoint) -> None:
+    now, before = config.model.teacher, checkpoint.config.model.teacher
+    if teacher_hash != checkpoint.run.identity.teacher_hash:
+        changed = f"the weights of its model.teacher, {now}, have changed"
+        refuse_other_run(checkpoint, changed if now == before else f"its model.teacher is {before}, not {now}")
 
 
 def require_same_corpora(corpora: Sequence[CorpusSpec], identity: Identity, checkpoint: Checkpoint) -> None:

@@ -12,10 +12,10 @@ from nmt.config.schema import Config
 from nmt.data.cache import Cache
 from nmt.data.directions import resolve_corpora
 from nmt.data.spec import CorpusSpec
-from nmt.errors import ConfigError, DataError, path_suggestion
+from nmt.errors import ConfigError, DataError, ModelError, path_suggestion
 from nmt.models.added_characters import start_near_unknown
 from nmt.models.config import TransformerConfig
-from nmt.models.factory import load_weights, sized_for, with_vocab_size
+from nmt.models.factory import mapped_weights, sized_for, with_vocab_size
 from nmt.models.folder import read_info
 from nmt.models.hub import find_model
 from nmt.models.info import ModelInfo
@@ -35,12 +35,14 @@ _CHOSEN_FOR_THE_CORPORA = "train.batch_tokens", "train.batch_examples", "train.r
 
 @dataclass(frozen=True)
 class InitialModel:
+    """A saved model that a run starts from, or learns from."""
+
     folder: Path
     info: ModelInfo
 
     def state_dict(self, config: TransformerConfig, tokenizer: Tokenizer) -> StateDict:
-        """Its weights, with any tokens that the run has added. Rows that only padded a table are not reused."""
-        stored = load_weights(self.folder, self.info.config)
+        """Its `mapped_weights`, with any tokens that the run adds. Rows that only padded a table are not reused."""
+        stored = mapped_weights(self.folder, self.info.config)
         unpadded = sized_for(self.info.config, self.info.tokenizer)
         for sizes in (unpadded, config):
             stored = with_vocab_size(stored, sizes.vocab_size, sizes.source_vocab_size)
@@ -56,6 +58,7 @@ class Start:
     identity: Identity
     tokenizer: Tokenizer | None  # None: one is built
     model: InitialModel | None  # None: the weights are drawn at random
+    teacher: InitialModel | None = None
     resumed: Checkpoint | None = None  # the run's own
     carried: Checkpoint | None = None  # another run's, whose optimizer this one takes over
 
@@ -71,18 +74,23 @@ def find_start(request: Request, resumed: Checkpoint | None, cache: Cache) -> St
 def _fresh_start(config: Config, init_path: Path | None, cache: Cache) -> Start:
     """From scratch, or from a model's weights with a new optimizer."""
     model = InitialModel(init_path, read_info(init_path)) if init_path else None
-    tokenizer = _tokenizer(config.tokenizer.path, model)
+    teacher, teacher_hash = _teacher(config)
+    tokenizer = _tokenizer(config.tokenizer.path, model) or (teacher.info.tokenizer if teacher else None)
     languages = tokenizer.languages if tokenizer else []
 
     def models_prefix(index: int, spec: CorpusSpec) -> str:
-        choices = prefixes_for(model.info.prefixes, spec.direction) if model else []
-        if prefix := default_prefix(choices, f"{spec.direction} in {config.model.init}", "with --prefix or `prefix`"):
+        name, owner = (config.model.teacher, teacher) if teacher else (config.model.init, model)
+        choices = prefixes_for(owner.info.prefixes, spec.direction) if owner else []
+        if prefix := default_prefix(choices, f"{spec.direction} in {name}", "with --prefix or `prefix`"):
             log.info(f"Putting the model's prefix {quoted([prefix])} before each line of {spec.source}.")
         return prefix
 
     train, dev = resolve_corpora(config.data, languages, tokenizer, unstated_prefix=models_prefix)
-    identity = Identity(_init_hash(init_path), languages, _fingerprints(train, cache), _fingerprints(dev, cache))
-    return Start(config=config, train=train, dev=dev, identity=identity, tokenizer=tokenizer, model=model)
+    prints = _fingerprints(train, cache), _fingerprints(dev, cache)
+    identity = Identity(_weights_hash(init_path), languages, *prints, teacher_hash)
+    return Start(
+        config=config, train=train, dev=dev, identity=identity, tokenizer=tokenizer, model=model, teacher=teacher
+    )
 
 
 def _carried_start(request: Request, cache: Cache) -> Start:
@@ -105,8 +113,10 @@ def _resumed_start(request: Request, resumed: Checkpoint, cache: Cache) -> Start
         config = with_settings(config, {"data.dev_size": saved.config.data.dev_size})
     resuming.require_same_settings(config, resumed)
     # Under its old name, the initial model need not exist any more: the checkpoint has all that came from it.
-    if config.model.init != saved.config.model.init and _init_hash(_init_path(config)) != saved.identity.init_hash:
+    if config.model.init != saved.config.model.init and _weights_hash(_init_path(config)) != saved.identity.init_hash:
         resuming.refuse_other_run(resumed, f"its model.init is {saved.config.model.init}, not {config.model.init}")
+    teacher, teacher_hash = _teacher(config)
+    resuming.require_same_teacher(config, teacher_hash, resumed)
 
     model, path = InitialModel(resumed.folder, read_info(resumed.folder)), config.tokenizer.path
     is_gone = path == saved.config.tokenizer.path and not user_path(path or "").exists()
@@ -125,10 +135,17 @@ def _resumed_start(request: Request, resumed: Checkpoint, cache: Cache) -> Start
         if config.data.dev and "data.dev" not in request.stated:
             raise DataError(f"{error} The run keeps its dev sets: give them again, or data.dev=[] for none.") from None
         raise
-    identity = Identity(saved.identity.init_hash, saved.identity.languages, *prints)
+    identity = Identity(saved.identity.init_hash, saved.identity.languages, *prints, teacher_hash)
     resuming.require_same_corpora(train, identity, resumed)
     return Start(
-        config=config, train=train, dev=dev, identity=identity, tokenizer=tokenizer, model=model, resumed=resumed
+        config=config,
+        train=train,
+        dev=dev,
+        identity=identity,
+        tokenizer=tokenizer,
+        model=model,
+        teacher=teacher,
+        resumed=resumed,
     )
 
 
@@ -136,6 +153,17 @@ def _init_path(config: Config) -> Path | None:
     if not config.model.init:
         return None
     return find_model(config.model.init) if config.train.reset_optimizer else _checkpoint_path(config.model.init)
+
+
+def _teacher(config: Config) -> tuple[InitialModel | None, str | None]:
+    """With the hash of its weights."""
+    if not config.model.teacher:
+        return None, None
+    try:
+        folder = find_model(config.model.teacher)
+    except ModelError as error:
+        raise ModelError(f"model.teacher: {error}") from None
+    return InitialModel(folder, read_info(folder)), _weights_hash(folder)
 
 
 def _checkpoint_path(name: str) -> Path:
@@ -150,7 +178,7 @@ def _checkpoint_path(name: str) -> Path:
     )
 
 
-def _init_hash(folder: Path | None) -> str | None:
+def _weights_hash(folder: Path | None) -> str | None:
     return key_of([file_hash(file) for file in weight_files(folder)]) if folder else None
 
 

@@ -10,7 +10,7 @@ from nmt.data.examples import ExampleBuilder
 from nmt.data.sampler import Cursor, Sampler
 from nmt.models.batch import Batch
 from nmt.models.config import TransformerConfig
-from nmt.models.factory import create_model
+from nmt.models.factory import model_for_one_pass
 from nmt.planning.corpora import Corpora
 from nmt.planning.start import InitialModel
 
@@ -26,6 +26,7 @@ class StartingPoint:
     config: TransformerConfig  # with any language tags that the run adds
     corpora: Corpora
     builder: ExampleBuilder
+    teacher: TransformerConfig | None = None
 
     @property
     def imported(self) -> bool:
@@ -61,8 +62,8 @@ class StartingPoint:
         count = np.searchsorted(np.cumsum(sampler.longer_lengths(draw)), _SCORED_TOKENS) + 1
         examples = self.builder(draw[:count])
         state_dict = self.model.state_dict(self.config, corpora[0].source.tokenizer)
-        with torch.inference_mode():
-            model = create_model(self.config, state_dict=state_dict).eval()
+        with torch.no_grad():
+            model = model_for_one_pass(self.config, state_dict)
             batch = Batch.build(examples.source, examples.target, examples.labels, torch.device("cpu"))
             loss = -float(model.log_probabilities(batch).sum()) / len(examples.labels.ids)
         return loss / max(float(unigram_loss), 1)

@@ -35,7 +35,7 @@ def prepare_tokenizer(start: Start, needs_sentinels: bool, cache: Cache) -> Toke
 def _completed(given: Tokenizer, start: Start, cache: Cache) -> Tokenizer:
     settings = start.config.tokenizer
     if settings.vocab_size:
-        origin = start.config.model.init or settings.path
+        origin = start.config.model.init or settings.path or start.config.model.teacher
         log.info(f"tokenizer.vocab_size has no effect: the tokenizer comes from {origin}.")
     if lacking := [token for token in settings.extra_tokens if token not in given.pieces]:
         raise ConfigError(

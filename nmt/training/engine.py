@@ -16,6 +16,7 @@ from nmt.data.examples import Examples
 from nmt.errors import RunError
 from nmt.models.batch import Batch
 from nmt.models.compilation import compiling
+from nmt.models.distillation import soft_targets, teacher_dtype
 from nmt.models.kernels import PLAIN_KERNELS
 from nmt.models.loss import Loss, Objective
 from nmt.models.shards import own_rows, whole
@@ -37,15 +38,27 @@ _PLACEHOLDER = Examples(*[Ragged.from_lists([[0, 0]])] * 3)
 
 class Engine:
     def __init__(
-        self, model: Transformer, recipe: Recipe, config: TrainConfig, cluster: Cluster, *, sharded: bool = False
+        self,
+        model: Transformer,
+        recipe: Recipe,
+        config: TrainConfig,
+        cluster: Cluster,
+        *,
+        sharded: bool = False,
+        teacher: Transformer | None = None,
     ) -> None:
         self.parallel: Parallel = (Sharded if sharded else Replicated)(model, cluster)
         self.model, self.device, self.compiled = model, cluster.device, config.compile
         self.dtype, self.kernels, self.cluster = DTYPES[recipe.precision], PLAIN_KERNELS, cluster
+        self.teacher = teacher
+        if teacher:
+            self.parallel.place_teacher(teacher.requires_grad_(False).eval(), teacher_dtype(teacher.config, self.dtype))
         self.optimizer = ModelOptimizer(model, recipe, config.adam_epsilon, cluster)
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=recipe.precision == "fp16")
         self._recipe, self._clip_norm = recipe, config.clip_norm
-        self._objective = Objective(recipe.label_smoothing, recipe.r_drop)
+        self._objective = Objective(
+            recipe.label_smoothing, recipe.r_drop, config.distillation_weight, config.distillation_temperature
+        )
         self._is_exchanging = False
         self._token_limit: int | None = None  # of a micro-batch, once memory has run out
         self._comfortable_bytes = 0 if sharded else memory_in_use() + free_memory(torch.device("cpu")) / 2
@@ -138,9 +151,10 @@ class Engine:
         scaled_weight = self.scaler.scale(torch.full((), loss_weight, device=self.device))
         # The loss makes its gradient in the forward pass, where it must already be scaled so as not to underflow.
         expected_grad = scaled_weight if loss_weight else torch.ones_like(scaled_weight)
+        targets = soft_targets(self.teacher, batch) if self.teacher else None
         with compiling(self.compiled), parametrize.cached():
             with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
-                loss: Loss = self.parallel.module(batch, self._objective, expected_grad)
+                loss: Loss = self.parallel.module(batch, self._objective, expected_grad, targets)
             self._is_exchanging = self.parallel.backward_communicates()
             (loss.total * scaled_weight).backward()
             self._is_exchanging = False

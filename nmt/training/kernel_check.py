@@ -55,13 +55,13 @@ def choose_kernels(engine: Engine, examples: Examples, tokens: int, *, timed: bo
 
 
 def _applicable(engine: Engine) -> list[str]:
-    config, half = engine.model.config, engine.dtype != torch.float32
+    half, configs = engine.dtype != torch.float32, [model.config for model in (engine.model, engine.teacher) if model]
     has_flash = half and torch.cuda.get_device_capability(engine.device)[0] >= 8
     has_dropout = any(module.dropout_p for module in engine.model.modules() if isinstance(module, Attention))
-    suits_flash = config.head_dim in range(8, 257, 8) and not (config.family.relative_positions or has_dropout)
+    suits_flash = all(c.head_dim in range(8, 257, 8) and not c.family.relative_positions for c in configs)
     kernels = Kernels(
         pinned_batches=True,
-        varlen_attention=has_flash and suits_flash,
+        varlen_attention=has_flash and suits_flash and not has_dropout,
         layer_casts=half and not engine.compiled,  # the compiler fuses casts itself
         aligned_loss=half,
     )

@@ -7,9 +7,11 @@ import inspect
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
 
+import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from nmt.models.shards import is_sharded
 from nmt.models.transformer import Transformer
 from nmt.runtime.distributed import Cluster
 from nmt.runtime.tuning import release_freed_memory
@@ -18,6 +20,9 @@ from nmt.runtime.tuning import release_freed_memory
 class Parallel(Protocol):
     module: nn.Module  # what a forward pass calls
     is_sharded: bool  # if so, every pass communicates, and no process can make one alone
+
+    def place_teacher(self, teacher: Transformer, dtype: torch.dtype) -> None:
+        """Puts it on the device. Its tensors may be mapped from a file."""
 
     def connect(self) -> bool:
         """Ends the time in which passes are only trials. Returns whether gradients are now exchanged in a new way."""
@@ -40,6 +45,9 @@ class Replicated:
     def __init__(self, model: Transformer, cluster: Cluster) -> None:
         self.module: nn.Module = model.to(cluster.device)
         self._cluster = cluster
+
+    def place_teacher(self, teacher: Transformer, dtype: torch.dtype) -> None:
+        _placed(teacher, self._cluster.device, dtype)
 
     def connect(self) -> bool:
         if self._cluster.distributed:
@@ -69,17 +77,26 @@ class Sharded:
 
     def __init__(self, model: Transformer, cluster: Cluster) -> None:
         from torch.distributed.device_mesh import init_device_mesh
-        from torch.distributed.fsdp import fully_shard
 
-        mesh = init_device_mesh(cluster.device.type, (cluster.size,))
-        for unit in (*model.encoder.layers, *model.decoder.layers, model):
-            fully_shard(unit, mesh=mesh)  # which also moves it to the device
-            if cluster.device.type == "cpu":
-                _release_memory()
-        for layer in (*model.encoder.layers, *model.decoder.layers) if cluster.device.type == "cpu" else ():
+        self._cluster, self._mesh = cluster, init_device_mesh(cluster.device.type, (cluster.size,))
+        for unit in (*model.layers, model):
+            self._shard(unit, torch.float32)
+        for layer in model.layers if cluster.device.type == "cpu" else ():
             layer.register_forward_hook(_release_memory_in_both_passes)
         self.module: nn.Module = model
-        self._cluster = cluster
+
+    def place_teacher(self, teacher: Transformer, dtype: torch.dtype) -> None:
+        """Its tables stay whole, since the student's loss needs them."""
+        for layer in teacher.layers:
+            self._shard(layer, dtype, reshard_after_forward=True)
+        _placed(teacher, self._cluster.device, dtype)
+
+    def _shard(self, unit: nn.Module, dtype: torch.dtype, **options: Any) -> None:
+        from torch.distributed.fsdp import fully_shard
+
+        fully_shard(_placed(unit, self._cluster.device, dtype), mesh=self._mesh, **options)
+        if self._cluster.device.type == "cpu":
+            _release_memory()
 
     def connect(self) -> bool:
         return False
@@ -92,6 +109,18 @@ class Sharded:
 
     def backward_communicates(self) -> bool:
         return True
+
+
+def _placed(module: nn.Module, device: torch.device, dtype: torch.dtype | None = None) -> nn.Module:
+    """With copies of its tensors on the device, so that none depends on a file. Sharded ones are left as they are."""
+    for part in module.modules():
+        for tensors in (part._parameters, part._buffers):
+            for name, tensor in tensors.items():
+                if tensor is not None and not is_sharded(tensor):
+                    copy = tensor.detach().to(device, dtype if tensor.is_floating_point() else None, copy=True)
+                    is_parameter = isinstance(tensor, nn.Parameter)
+                    tensors[name] = nn.Parameter(copy, tensor.requires_grad) if is_parameter else copy
+    return module
 
 
 def _release_memory(*_: object) -> None:

@@ -15,7 +15,7 @@ from nmt.checkpoint.state import State
 from nmt.config.request import HOUSEKEEPING, Request, with_settings
 from nmt.data.transforms.custom import TextTransform
 from nmt.errors import ConfigError, RunError
-from nmt.models.factory import create_model
+from nmt.models.factory import checked, create_model
 from nmt.models.trainable import choose_trainable, store_frozen_layers_in
 from nmt.models.transformer import Transformer
 from nmt.paths import user_path
@@ -153,8 +153,8 @@ def _prepare(
             check_disk(plan, plan.folder)
     with cluster.sync_errors():
         stack.enter_context(reserved_heap(memory.total(tokens) if cluster.device.type == "cpu" and not sharded else 0))
-        model = _create_model(plan, cluster, sharded)
-    engine = Engine(model, plan.recipe, plan.config.train, cluster, sharded=sharded)
+        model, teacher = _create_model(plan, cluster, sharded), _create_teacher(plan)
+    engine = Engine(model, plan.recipe, plan.config.train, cluster, sharded=sharded, teacher=teacher)
     if state.loss_scale:
         engine.scaler.load_state_dict(state.loss_scale)
     with cluster.sync_errors():  # a sharded model communicates here, but only before anything can be refused
@@ -170,13 +170,20 @@ def _prepare(
 def _create_model(plan: Plan, cluster: Cluster, sharded: bool) -> Transformer:
     seed_torch(plan.config.seed, cluster.device)
     sizes, start = plan.info.config, plan.start.model
-    model = create_model(sizes, plan.info.dropout, start.state_dict(sizes, plan.info.tokenizer) if start else None)
+    mapped = start.state_dict(sizes, plan.info.tokenizer) if start else None
+    model = create_model(sizes, plan.info.dropout, checked(mapped, sizes, start.folder) if start and mapped else None)
     choose_trainable(
         model, plan.config.model, torch.from_numpy(plan.corpora.used_ids) if plan.config.model.lora_rank else None
     )
     if not sharded:  # FSDP gathers a layer's tensors in one dtype
         store_frozen_layers_in(model, DTYPES[plan.recipe.precision])
     return model
+
+
+def _create_teacher(plan: Plan) -> Transformer | None:
+    if not (plan.teacher and plan.start.teacher):
+        return None
+    return create_model(plan.teacher, state_dict=plan.start.teacher.state_dict(plan.teacher, plan.info.tokenizer))
 
 
 def _announce(plan: Plan, state: State, cluster: Cluster, micro_batch_tokens: int, sharded: bool) -> None:

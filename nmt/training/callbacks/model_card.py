@@ -45,6 +45,8 @@ def _sections(info: ModelInfo, provenance: Provenance) -> Iterator[str]:
         f"{sizes.encoder_layers}+{sizes.decoder_layers} layers of width {sizes.d_model}, {sizes.vocab_size:,} ids, "
         f"{sizes.parameters:,} parameters. Trained with nmt for {provenance.step:,} updates, from {origin}."
     )
+    if teacher := provenance.recipe.get("model.teacher"):
+        yield f"It was distilled, token by token, from {teacher}."
     if provenance.scores and provenance.scores == provenance.start_scores:
         yield "These are the weights that the run started from: the training below never beat them on the dev sets."
 

@@ -10,6 +10,8 @@ Script = Literal["pretrain", "train", "decode"]
 
 _SHORT = {"nodes": "-n", "gpus": "-g", "nr": "-nr", "ipaddr": "-a", "port": "-p", "model_path": "-m"}
 _SHAPE = "encoder_layers decoder_layers encoder_attention_heads decoder_attention_heads encoder_ffn_dim decoder_ffn_dim"
+_PARENT_SHAPE = " ".join(f"parent_{name}" for name in (*_SHAPE.split(), "d_model"))
+_PARENT_DROPOUTS = "parent_dropout parent_attention_dropout parent_activation_dropout"
 
 # By type; bool is a switch.
 _SHARED: dict[Any, str] = {
@@ -20,13 +22,14 @@ _SHARED: dict[Any, str] = {
 }
 _TRAINING: dict[Any, str] = {
     int: "multistep_optimizer_steps num_batches warmup_steps save_intermediate_checkpoints_every max_masking_retries "
-    "max_src_length max_tgt_length",
+    f"max_src_length max_tgt_length {_PARENT_SHAPE}",
     float: "lr weight_decay adam_eps label_smoothing max_gradient_clip_value token_masking_lambda "
-    "data_sampling_temperature",
+    f"data_sampling_temperature distillation_loss_weight distillation_temperature {_PARENT_DROPOUTS}",
     str: "pretrained_model train_slang train_tlang train_src train_tgt lr_scheduler freeze_exception_list "
-    "wb_project wb_run",
+    "wb_project wb_run parent_pretrained_model distillation_styles distillation_layer_mapping",
     bool: "shard_files no_reload_optimizer_ctr_and_scheduler batch_size_indicates_lines gradient_checkpointing "
-    "save_intermediate_checkpoints is_summarization source_masking_for_bilingual span_prediction wb use_fsdp",
+    "save_intermediate_checkpoints is_summarization source_masking_for_bilingual span_prediction wb use_fsdp "
+    "distillation use_official_parent_pretrained",
     list: "token_masking_probs_range",
 }
 _SEARCH: dict[Any, str] = {
@@ -52,8 +55,10 @@ NEEDLESS = {
     "dev_batch_size": "validation sizes its own batches",
     "max_eval_batches": "validation is quick enough to score whole dev sets",
     "max_masking_retries": "spans are placed without retries",
+    "distillation_layer_mapping": "only the output distributions are matched",
+    **dict.fromkeys(_PARENT_DROPOUTS.split(), "the teacher runs without dropout"),
 }
-_ONLY_AT = {"init_std": 0.02, "layerdrop": 0, "max_annealing_attempts": 0}
+_ONLY_AT = {"init_std": 0.02, "layerdrop": 0, "max_annealing_attempts": 0, "distillation_styles": "cross_entropy"}
 _INSTEAD = {
     "is_document document_level_sentence_delimiter": "put one sentence per line, and use `nmt pretrain --documents`",
     "remap_encoder remap_decoder": "keep chosen layers with `nmt adapt`",
@@ -62,7 +67,8 @@ _INSTEAD = {
     "max_annealing_attempts learning_rate_scaling additional_early_stop_checkpoints_per_anneal_step": (
         "train.schedule=plateau halves the rate when the dev score stalls"
     ),
-    "distillation": "train the student on the teacher's `nmt generate` output",
+    "distillation_styles": "only cross_entropy is built, not the matching of hidden states or attention",
+    "cross_distillation": "train the student on the teacher's `nmt generate` output",
     "sliding_window_shard": "long monolingual lines are always split",
     "layer_id att_head_id": "see `nmt plot --attention`, and Model.embed in Python",
 }

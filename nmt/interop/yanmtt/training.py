@@ -45,6 +45,7 @@ def training_arguments(script: Script, flags: Flags, processes: int, on_gpu: boo
     settings = {"output": flags.get("model_path", "ddpdefault" if pretraining else "pytorch.bin")}
     settings |= {setting: flags.get(flag, a if pretraining else b) for flag, setting, a, b in _DIRECT}
     settings |= _start(flags, pretraining, settings["output"])
+    settings |= _distillation(flags)
     settings |= _sizes(flags, pretraining, processes, settings.get("model.init"))
     settings |= _data(flags, pretraining, settings["data.temperature"])
     settings |= _recipe(flags, settings, on_gpu)
@@ -83,8 +84,32 @@ def _start(flags: Flags, pretraining: bool, output: str) -> Settings:
     if official:
         log.info("An official model brings its own shape and tokenizer, so those flags are not needed.")
         return settings | {"train.lr": flags.get("lr")}
-    tokenizer = flags.get("tokenizer_name_or_path")
-    return settings | _shape(flags, {}) | {"tokenizer.path": tokenizer and tokenizer_for(tokenizer)}
+    return settings | _shape(flags, {}) | _tokenizer(flags)
+
+
+def _tokenizer(flags: Flags) -> Settings:
+    name = flags.get("tokenizer_name_or_path")
+    is_the_teachers = flags.get("distillation") and flags.get("use_official_parent_pretrained")
+    return {"tokenizer.path": tokenizer_for(name) if name and not is_the_teachers else None}
+
+
+def _distillation(flags: Flags) -> Settings:
+    name = flags.get("parent_pretrained_model")
+    if not flags.get("distillation"):
+        if name:
+            log.info("--parent_pretrained_model is not used, as in YANMTT, without --distillation.")
+        return {}
+    if not name:
+        raise ConfigError("--distillation needs a teacher. Name it with --parent_pretrained_model.")
+    shared = "tokenizer_name_or_path", "activation_function", "scale_embedding"
+    parent = {flag: flags[flag] for flag in shared if flag in flags}
+    parent |= {flag.removeprefix("parent_"): value for flag, value in flags.items() if flag.startswith("parent_")}
+    parent["use_official_pretrained"] = flags.get("use_official_parent_pretrained")
+    return {
+        "model.teacher": model_for(name, parent, 8),
+        "train.distillation_weight": flags.get("distillation_loss_weight", 0.7),
+        "train.distillation_temperature": flags.get("distillation_temperature", 1.0),
+    }
 
 
 def _fine_tuned(model: str) -> bool:
@@ -94,9 +119,9 @@ def _fine_tuned(model: str) -> bool:
 def _from_scratch(flags: Flags, pretraining: bool) -> Settings:
     if flags.get("positional_encodings"):
         refuse("positional_encodings", "positions start as sinusoids here, and are then trained")
-    width, tokenizer = 1024 if pretraining else 512, flags.get("tokenizer_name_or_path")
+    width = 1024 if pretraining else 512
     defaults = {"layers": 6, "d_model": width, "attention_heads": width // 64, "ffn_dim": 4 * width}
-    return _shape(flags, defaults) | {"tokenizer.path": tokenizer and tokenizer_for(tokenizer)}
+    return _shape(flags, defaults) | _tokenizer(flags)
 
 
 def _shape(flags: Flags, defaults: dict[str, int]) -> Settings:

@@ -65,7 +65,7 @@ def recipe(tmp_path_factory):
 @pytest.mark.parametrize(
     ("names", "scores"),
     [
-        ("multi30k distillation", 3),
+        ("multi30k distillation", 5),
         ("multi30k_pretrained multi30k_5k", 5),
         ("multi30k_multilingual", 3),
         ("ten_minutes", 2),

@@ -1,11 +1,18 @@
 #!/usr/bin/env bash
-# Sequence-level distillation from the model of multi30k.sh: distillation.sh DATA RUNS
+# One student, taught in four ways by the model of multi30k.sh: distillation.sh DATA RUNS
 source "$(dirname "$0")/common.sh"
 
 nmt generate "$runs/scratch" --precision auto --input "$captions/train.en.gz" --output "$runs/teacher.de"
-student=(train.steps=700 train.batch_tokens=1024)
+outputs="data.train.0.target='$runs/teacher.de'" teacher="model.teacher='$runs/scratch'"
 
-train multi30k en de untaught "${student[@]}"
-score multi30k en de untaught
-train multi30k en de taught "${student[@]}" "data.train.0.target='$runs/teacher.de'"
-score multi30k en de taught
+# student RUN [SETTING]...
+student() {
+    train multi30k en de "$1" "tokenizer.path='$runs/scratch/model'" \
+        model.preset=micro train.steps=700 train.batch_tokens=1024 "${@:2}"
+    score multi30k en de "$1"
+}
+
+student real-targets
+student teachers-outputs "$outputs"
+student token-level "$teacher"
+student token-level-on-outputs "$teacher" "$outputs"

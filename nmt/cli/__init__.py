@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import typer
 
-from nmt.cli import cleaning, generation, info, models, scoring, training
+from nmt.cli import cleaning, generation, info, models, scoring, serving, training
 from nmt.errors import NmtError
 from nmt.runtime.launch import local_rank
 from nmt.runtime.terminal import console, printable, showing_logs
@@ -24,7 +24,7 @@ app = typer.Typer(
 COMMANDS: list[Callable[..., None]] = [
     *(training.tokenizer, training.pretrain, training.finetune, training.backtranslate),
     *(training.inspect, cleaning.clean),
-    *(generation.generate, generation.score, scoring.evaluate, scoring.plot),
+    *(generation.generate, generation.score, serving.serve, scoring.evaluate, scoring.plot),
     *(info.info, models.adapt, models.average, models.convert),
 ]
 for command in COMMANDS:

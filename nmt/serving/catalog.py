@@ -28,7 +28,7 @@ class Offer:
 
     def __str__(self) -> str:
         sources, targets = (
-            f"{len(codes)} languages" if len(codes) > _LISTED else "/".join(codes)
+            f"{len(codes)} languages" if len(codes) > _LISTED else "any" if UNNAMED in codes else "/".join(codes)
             for codes in (self.sources, self.targets)
         )
         return f"{self.name} ({self.task or 'task not recorded'}, {sources} -> {targets})"

@@ -11,9 +11,10 @@ from nmt.generation.sentences import join_sentences
 from nmt.generation.text import Output, segments_of
 from nmt.serving.batching import Batcher
 from nmt.serving.catalog import Catalog, Choice
-from nmt.serving.documents import Document, Html, Lines, WholeText
+from nmt.serving.documents import Document, Lines, WholeText
 from nmt.serving.fields import Fields
 from nmt.serving.languages import detect_language, language_name
+from nmt.serving.markup import Html
 from nmt.serving.work import Attending, Generating
 from nmt.tokenizer.languages import UNNAMED, checked_language, variety_of
 

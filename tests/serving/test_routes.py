@@ -1,5 +1,6 @@
 """What the routes answer."""
 
+import re
 from urllib.parse import quote, urlencode
 
 import lxml.html
@@ -11,8 +12,8 @@ import nmt
 from nmt.errors import ConfigError
 from nmt.serving.access import Access
 from nmt.serving.catalog import Catalog
-from nmt.serving.documents import Html
 from nmt.serving.languages import detect_language, language_name, public_codes
+from nmt.serving.markup import Html
 from nmt.tokenizer.languages import Direction
 from tests.family_folders import SUMMARIZE, TO_FRENCH, save_stock_folder
 from tests.serving.harness import SENTENCES, recast, serving
@@ -86,6 +87,33 @@ def test_html_keeps_its_markup_and_its_code(client, model):
     assert answer["translatedText"] == page.format(first, ONE, second)
     whole = client.translate(f"<!DOCTYPE html><html><head><title>{ONE}</title></head></html>", format="html").json
     assert whole["translatedText"] == f"<!DOCTYPE html>\n<html><head><title>{first}</title></head></html>"
+
+
+@pytest.mark.parametrize(
+    ("page", "outputs", "written"),
+    [
+        (
+            "A <b>dog</b> runs <a><i>home</i></a>.",
+            ["Ein Hund rennt nach Hause.", "Ein.", "Hund.", "Rennt.", "Nach Hause", "."],
+            "Ein <b>Hund</b> rennt <a><i>nach Hause</i></a>.",
+        ),
+        ("<b>Dog</b>house", ["Hütte für Hunde", "Hütte", "für Hunde"], "<b>Hütte</b> für Hunde"),
+        ("<b>Dogs</b>, run", ["狗在跑", "狗", "在跑"], "<b>狗</b>在跑"),
+        ("We <a>see</a> it", ["Wir es sehen", "Wir", "erblicken", "es sehen"], "Wir <a>es</a> sehen"),
+        ("We <a>do</a> it", ["Wir es", "Wir", "tun", "es"], "Wir <a>tun</a> es"),  # or the link would be empty
+    ],
+)
+def test_a_sentence_with_inline_tags_is_read_whole_and_gets_its_tags_back(page, outputs, written):
+    document = Html(page)
+    assert document.inputs[0] == lxml.html.fromstring(page).text_content()
+    assert document.rebuilt(outputs) == written
+
+
+@pytest.mark.parametrize("page", ["One</body>Two", "<html><body>One</body></html>Two", "<td>One</td>Two"])
+def test_no_text_of_malformed_html_is_lost(page):
+    document = Html(page)
+    assert "".join(document.inputs) == "OneTwo"
+    assert re.sub("<.*?>", "", document.rebuilt([text.upper() for text in document.inputs])) == "ONETWO"
 
 
 def test_an_output_never_becomes_markup():

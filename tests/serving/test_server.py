@@ -161,6 +161,7 @@ def test_off_loopback_it_needs_a_key_or_a_waiver(cli, monkeypatch):
     assert "is empty" in cli("serve", "no-model", "--api-key", "", fails=True)
     for access in (Access("sesame"), Access(is_open=True)):
         access.check_address("0.0.0.0")
+        access.check_caller({"host": "server.example", "origin": "https://site.example"})
     monkeypatch.setenv("NMT_API_KEY", "sesame")
     assert "Drop one" in cli("serve", "no-model", "--no-api-key", fails=True)
 

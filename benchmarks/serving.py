@@ -1,7 +1,7 @@
 """`nmt serve` under concurrent clients, each of which sends a sentence and, once it has the answer, the next.
 
 The rates to compare with are those of the loaded model, with no server, before and after: on the whole file, and on as
-many sentences at a time as the clients have in flight. The second is the most that any server could reach.
+many sentences at a time as the clients have in flight. The second is the server's limit.
 
     python -m benchmarks.serving runs/multi30k
 """

@@ -1,0 +1,276 @@
+"""The compiled loops. Every array is contiguous, and rows of floats are padded with zeros to a multiple of PANEL.
+
+Importing this compiles them, which takes some seconds once; Numba keeps the result on disk. They release the GIL.
+Where a kernel takes `first` and `last`, it does that share of the work, so that threads can divide it.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from nmt.models.int8.simd import (
+    LANES,
+    PANEL,
+    all_at_most,
+    dot,
+    full,
+    full_panel,
+    int_panel,
+    largest,
+    load,
+    load_panel,
+    maximum,
+    minimum,
+    power_of_two,
+    store,
+    to_floats,
+    to_ints,
+    total,
+)
+from nmt.ragged import Ints
+
+Floats = NDArray[np.float32]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+NO_ACTIVATION, RELU, GELU, SILU = range(4)
+_ROW_BLOCK = 128  # quantized rows that stay in cache while the weights pass by
+
+_FLOATS, _INTS = "float32[:, ::1]", "int64[::1]"
+_KV = "float32[:, :, :, ::1]"
+
+
+def _kernel(*argument_types: str) -> Callable[[Function], Function]:
+    def compiled(function: Function) -> Any:
+        signature = f"void({', '.join(argument_types)})"
+        try:
+            return numba.njit(signature, nogil=True, error_model="numpy", cache=True)(function)
+        except RuntimeError:  # no folder can be written to
+            return numba.njit(signature, nogil=True, error_model="numpy")(function)
+
+    return compiled
+
+
+def _helper(function: Function) -> Function:
+    """Only kernels can call it."""
+    options = {"error_model": "numpy", "forceinline": True, "no_cfunc_wrapper": True}
+    return numba.extending.register_jitable(**options)(function)
+
+
+@_helper
+def _exp(x: Any) -> Any:
+    """To six digits, as 2^whole * 2^fraction. It keeps clear of infinity, and of the slow subnormal numbers."""
+    exponent = minimum(full(100), maximum(full(-80), x * full(1.44269504)))
+    whole = to_ints(exponent)
+    fraction, power = exponent - to_floats(whole), full(0.00133336)
+    for coefficient in (0.00967132, 0.05550411, 0.24022108, 0.69314718, 1.0):
+        power = power * fraction + full(coefficient)
+    return power * power_of_two(whole)
+
+
+@_helper
+def _row_maximum(x: Floats, row: int, width: int) -> Any:
+    highest = full(-np.inf)
+    for column in range(0, width, LANES):
+        highest = maximum(highest, load(x, (row, column)))
+    return largest(highest)
+
+
+@_helper
+def _quantize(x: Floats, row: int, quantized: NDArray[np.uint8], steps: Floats, place: int) -> None:
+    """x[row] becomes step * (quantized[place] - zero point), and steps[place] these two."""
+    low = high = zero = full(0)
+    for column in range(0, x.shape[1], LANES):
+        values = load(x, (row, column))
+        low, high = minimum(low, values), maximum(high, values)
+    below_zero = largest(zero - low)
+    step = (largest(high) + below_zero) / 254 + 1e-30  # of 255 steps, rounding the zero point may take one
+    steps[place, 0], steps[place, 1] = step, np.ceil(below_zero / step)
+    inverse, zero_point = full(1 / step), full(steps[place, 1])
+    for column in range(0, x.shape[1], LANES):
+        store(quantized, (place, column), to_ints(load(x, (row, column)) * inverse + zero_point))
+
+
+@_helper
+def _dequantized(sums: Any, steps: Floats, place: int, terms: Floats, column: int) -> Any:
+    centred = to_floats(sums) - full_panel(steps[place, 1]) * load_panel(terms, (1, column))
+    return centred * full_panel(steps[place, 0]) * load_panel(terms, (0, column)) + load_panel(terms, (2, column))
+
+
+@_helper
+def _activate(x: Floats, row: int, start: int, end: int, activation: int) -> None:
+    """GELU, in its tanh form, and SiLU are both x * sigmoid(a * x + b * x^3)."""
+    a, b = (1.59576912, 0.07135481) if activation == GELU else (1.0, 0.0)
+    for column in range(start, end, LANES):
+        values = load(x, (row, column))
+        if activation == RELU:
+            values = maximum(full(0), values)
+        else:
+            values = values / (full(1) + _exp(values * (full(-a) - full(b) * values * values)))
+        store(x, (row, column), values)
+
+
+@_kernel(_FLOATS, "int32[:, :, ::1]", _FLOATS, "int64", "boolean", _FLOATS, "int64", "int64")
+def linear(
+    x: Floats,
+    weights: NDArray[np.int32],
+    terms: Floats,
+    activation: int,
+    adds: bool,
+    out: Floats,
+    first: int,
+    last: int,
+) -> None:
+    """Writes or `adds` to `out`, [rows, outputs], for the panels from `first` to `last`. `x` is [rows, inputs].
+
+    `weights` is [outputs / PANEL, inputs / 4, PANEL], with the bytes for four inputs in each element.
+    `terms` is [3, outputs]: each output's scale, the sum of its quantized weights, and its bias.
+    """
+    block = min(len(x), _ROW_BLOCK)
+    quantized, steps = np.empty((block, x.shape[1]), np.uint8), np.empty((block, 2), np.float32)
+    packed = quantized.view(np.int32)
+    for start in range(0, len(x), _ROW_BLOCK):
+        rows = min(len(x) - start, _ROW_BLOCK)
+        for row in range(rows):
+            _quantize(x, start + row, quantized, steps, row)
+        for panel in range(first, last):
+            column = panel * PANEL
+            for row in range(0, rows, 4):
+                a = b = c = d = int_panel(0)
+                count = min(rows - row, 4)
+                if count > 2:  # four rows share each load of the weights; with three, the last is done twice
+                    for group in range(packed.shape[1]):
+                        four = load_panel(weights, (panel, group, 0))
+                        a, b = dot(a, packed[row, group], four), dot(b, packed[row + 1, group], four)
+                        c, d = dot(c, packed[row + 2, group], four), dot(d, packed[row + count - 1, group], four)
+                else:
+                    for group in range(packed.shape[1]):
+                        four = load_panel(weights, (panel, group, 0))
+                        a, b = dot(a, packed[row, group], four), dot(b, packed[row + count - 1, group], four)
+                for place in range(row, row + count):
+                    result = _dequantized(a, steps, place, terms, column)
+                    if adds:
+                        result = result + load_panel(out, (start + place, column))
+                    store(out, (start + place, column), result)
+                    a, b, c = b, c, d
+        if activation != NO_ACTIVATION:
+            for row in range(start, start + rows):
+                _activate(out, row, first * PANEL, last * PANEL, activation)
+
+
+@_kernel(_FLOATS, _FLOATS, "int64", "float64", "boolean", _FLOATS)
+def norm(x: Floats, terms: Floats, width: int, eps: float, centres: bool, out: Floats) -> None:
+    """LayerNorm if it `centres`, or else RMSNorm, over `width` columns. `terms` is [2, columns]: weight and bias."""
+    for row in range(len(x)):
+        sums = squares = full(0)
+        for column in range(0, x.shape[1], LANES):
+            values = load(x, (row, column))
+            sums, squares = sums + values, squares + values * values
+        mean = total(sums) / width if centres else 0.0
+        scale = full(1 / np.sqrt(max(total(squares) / width - mean * mean, 0.0) + eps))
+        for column in range(0, x.shape[1], LANES):
+            normal = (load(x, (row, column)) - full(mean)) * scale
+            store(out, (row, column), normal * load(terms, (0, column)) + load(terms, (1, column)))
+
+
+@_kernel(_FLOATS, "int64", _KV, "int64")
+def write_kv(projected: Floats, start: int, kv: Floats, first_slot: int) -> None:
+    """Copies each row's keys and values, from column `start` on, to a slot of `kv`: [2, heads, slots, head_dim]."""
+    _, heads, _, head_dim = kv.shape
+    for row in range(len(projected)):
+        for part in range(2):
+            for head in range(heads):
+                for i in range(0, head_dim, LANES):
+                    column = start + (part * heads + head) * head_dim + i
+                    store(kv, (part, head, first_slot + row, i), load(projected, (row, column)))
+
+
+@_kernel(_FLOATS, _KV, "int64[:, ::1]", _INTS, _INTS, _INTS, _FLOATS, _FLOATS, "int64", "int64")
+def attend(
+    queries: Floats,
+    kv: Floats,
+    slots: Ints,
+    lists: Ints,
+    counts: Ints,
+    positions: Ints,
+    bias: Floats,
+    out: Floats,
+    first: int,
+    last: int,
+) -> None:
+    """For the heads from `first` to `last`. Row r attends to the keys in `slots[lists[r], :counts[r]]`.
+
+    Each row of `queries` begins with its scaled queries. `bias` is T5's: [heads, offsets from -n to n], or empty.
+    Keys are taken four at a time. Past the end the last one is repeated, with a weight of nothing.
+    """
+    head_dim, reach = kv.shape[3], bias.shape[1] // 2
+    scores = np.empty((1, slots.shape[1] + LANES), np.float32)
+    seen = np.empty(slots.shape[1] + 4, np.int64)
+    for head in range(first, last):
+        for row in range(len(queries)):
+            count, start = counts[row], head * head_dim
+            for j in range(count + 3):
+                seen[j] = slots[lists[row], min(j, count - 1)]
+            for j in range(0, count, 4):
+                a = b = c = d = full(0)
+                s, t, u, v = seen[j], seen[j + 1], seen[j + 2], seen[j + 3]
+                for i in range(0, head_dim, LANES):
+                    query = load(queries, (row, start + i))
+                    a, b = a + query * load(kv, (0, head, s, i)), b + query * load(kv, (0, head, t, i))
+                    c, d = c + query * load(kv, (0, head, u, i)), d + query * load(kv, (0, head, v, i))
+                scores[0, j], scores[0, j + 1] = total(a), total(b)
+                scores[0, j + 2], scores[0, j + 3] = total(c), total(d)
+            if reach:
+                for j in range(count):
+                    scores[0, j] += bias[head, reach + min(max(j - positions[row], -reach), reach)]
+            store(scores, (0, count), full(-np.inf))
+
+            highest, sums = full(_row_maximum(scores, 0, count)), full(0)
+            for j in range(0, count, LANES):
+                weights = _exp(load(scores, (0, j)) - highest)
+                store(scores, (0, j), weights)
+                sums = sums + weights
+            scale = full(1 / total(sums))
+
+            for i in range(0, head_dim, LANES):
+                a = b = c = d = full(0)
+                for j in range(0, count, 4):
+                    a = a + full(scores[0, j]) * load(kv, (1, head, seen[j], i))
+                    b = b + full(scores[0, j + 1]) * load(kv, (1, head, seen[j + 1], i))
+                    c = c + full(scores[0, j + 2]) * load(kv, (1, head, seen[j + 2], i))
+                    d = d + full(scores[0, j + 3]) * load(kv, (1, head, seen[j + 3], i))
+                store(out, (row, start + i), (a + b + (c + d)) * scale)
+
+
+@_kernel(_FLOATS)
+def log_softmax(x: Floats) -> None:
+    """In place."""
+    for row in range(len(x)):
+        highest, sums = full(_row_maximum(x, row, x.shape[1])), full(0)
+        for column in range(0, x.shape[1], LANES):
+            sums = sums + _exp(load(x, (row, column)) - highest)
+        normalizer = highest + full(np.log(total(sums)))
+        for column in range(0, x.shape[1], LANES):
+            store(x, (row, column), load(x, (row, column)) - normalizer)
+
+
+@_kernel(_FLOATS, _FLOATS, "int64[:, ::1]")
+def topk(x: Floats, values: Floats, ids: Ints) -> None:
+    """Writes each row's largest values, in falling order, and their columns. A NaN counts as the largest."""
+    last = values.shape[1] - 1
+    for row in range(len(x)):
+        for rank in range(last + 1):
+            values[row, rank], ids[row, rank] = -np.inf, 0
+        for start in range(0, x.shape[1], LANES):
+            if all_at_most(load(x, (row, start)), values[row, last]):
+                continue
+            for column in range(start, start + LANES):
+                value, rank = x[row, column], last
+                if value <= values[row, last]:
+                    continue
+                while rank and not value <= values[row, rank - 1]:
+                    values[row, rank], ids[row, rank] = values[row, rank - 1], ids[row, rank - 1]
+                    rank -= 1
+                values[row, rank], ids[row, rank] = value, column

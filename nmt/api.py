@@ -3,12 +3,14 @@
 import atexit
 from collections.abc import Iterable, Mapping
 from numbers import Integral
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nmt.config.loading import ConfigSource, Overrides
 from nmt.config.request import Request
-from nmt.config.schema import Device, Precision
+from nmt.config.schema import Device
+from nmt.config.search import InferencePrecision
 from nmt.errors import ConfigError
 from nmt.runtime.terminal import showing_logs
 
@@ -97,26 +99,44 @@ def inspect(
 
 
 @showing_logs()
-def load(name: str | Path, *, device: Device = "auto", precision: Precision = "fp32", shared: bool = False) -> "Model":
-    """Loads a run folder, a model folder or a hub name. In fp32, outputs are those of transformers' `generate`.
+def load(
+    name: str | Path,
+    *,
+    device: Device = "auto",
+    precision: InferencePrecision | None = None,
+    fast: bool = False,
+    ensemble: Iterable[str | Path] = (),
+    shared: bool = False,
+) -> "Model":
+    """Loads a run folder, a model folder or a hub name. In fp32, the default, outputs are those of transformers.
 
+    `fast` takes this machine's quickest precision, unless one is given, and drops beams that have fallen far behind.
+    The models in `ensemble` decode together with the first, whose tokenizer they must share.
     With `shared`, the processes of a torchrun launch divide the work of each call, whose input the first one reads.
     """
     from nmt.generation.model import Model
-    from nmt.models.factory import load_weights
+    from nmt.models.ensemble import Ensemble, joint_info
     from nmt.models.folder import read_info
     from nmt.models.hub import find_model
-    from nmt.models.inference import optimize_for_inference
-    from nmt.runtime.devices import DTYPES, choose_precision
+    from nmt.models.inference import inference_precision, load_for_inference
     from nmt.runtime.distributed import Cluster
 
     cluster = Cluster(device, join=shared)
     if cluster.distributed:
         atexit.register(cluster.close)
-    info = read_info(folder := find_model(name))
-    dtype = DTYPES[choose_precision(precision, cluster.device, allow_fp16=not info.config.family.overflows_in_fp16)]
-    state_dict = {key: tensor.to(cluster.device) for key, tensor in load_weights(folder, info.config, dtype).items()}
-    return Model(optimize_for_inference(info.config, state_dict), info, cluster)
+    names = [name, *([ensemble] if isinstance(ensemble, str | PathLike) else _listed(ensemble, "ensemble"))]
+    folders = list(map(find_model, names))
+    infos = list(map(read_info, folders))
+    info = infos[0]
+    for other, other_name in zip(infos[1:], names[1:], strict=True):
+        info = joint_info(info, name, other, other_name)
+    allow_fp16 = not any(each.config.family.overflows_in_fp16 for each in infos)
+    chosen = inference_precision(precision, cluster.device, fast=fast, allow_fp16=allow_fp16)
+    members = [
+        load_for_inference(folder, each.config, chosen, cluster.device)
+        for folder, each in zip(folders, infos, strict=True)
+    ]
+    return Model(Ensemble(members) if members[1:] else members[0], info, cluster, precision=chosen, fast=fast)
 
 
 def as_request(config: ConfigSource | Request, overrides: Overrides) -> Request:

@@ -21,6 +21,11 @@ def positions_of(lengths: Ints) -> Ints:
     return np.arange(lengths.sum()) - np.repeat(starts_of(lengths), lengths)
 
 
+def ranks_in_runs(ordered: Ints) -> Ints:
+    """Each element's position among those equal to it: [4, 4, 7, 7, 7] gives [0, 1, 0, 1, 2]."""
+    return np.arange(len(ordered)) - ordered.searchsorted(ordered)
+
+
 def batches_by_tokens(lengths: Ints, limits: int | Sequence[int], *, padded: bool = False) -> Iterator[slice]:
     """Cuts items, in their order, into the longest batches that stay within `limits`. One that cannot goes alone.
 

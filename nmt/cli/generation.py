@@ -22,8 +22,13 @@ def generate(
     source_language: options.From = None,
     target_language: options.To = None,
     prefix: options.Prefix = None,
+    target_prefix: options.TargetPrefix = None,
+    terms: options.Terms = None,
+    ensemble: options.Ensemble = None,
     beam: options.Beam = None,
     n_best: Annotated[int | None, Option(metavar="N", help="Outputs for each input, best first.")] = None,
+    diverse: Annotated[bool, Option("--diverse", help="Make the N best clearly differ, as paraphrases.")] = False,
+    mbr: options.Mbr = None,
     as_json: Annotated[bool, Option("--json", help="Write JSON Lines, with scores and truncation flags.")] = False,
     max_length: options.MaxLength = None,
     min_length: Annotated[int | None, Option(metavar="N", help="Of an output, in subwords.")] = None,
@@ -34,15 +39,18 @@ def generate(
     no_repeat_ngram: Annotated[int | None, Option(metavar="N", help="Write no N subwords twice.")] = None,
     no_source_ngram: Annotated[int | None, Option(metavar="N", help="Copy no N subwords from the input.")] = None,
     early_stopping: Annotated[Literal["true", "false", "never"] | None, Option(help="As in transformers.")] = None,
+    beam_threshold: Annotated[float | None, Option(metavar="X", help="Drop beams this many nats behind.")] = None,
     sample: Annotated[bool, Option("--sample", help="Draw outputs at random instead of searching.")] = False,
     temperature: Annotated[float | None, Option(metavar="X", help="Lower makes samples safer.")] = None,
     top_k: Annotated[int | None, Option(metavar="N", help="Sample from the N likeliest subwords.")] = None,
     top_p: Annotated[float | None, Option(metavar="X", help="Sample from this much probability.")] = None,
+    epsilon: Annotated[float | None, Option(metavar="X", help="Sample no subword less likely than this.")] = None,
     seed: Annotated[int | None, Option(metavar="N", help="For sampling. Default: 1.")] = None,
     no_split: options.NoSplit = False,
     fill_masks: Annotated[bool, Option("--fill-masks", help="Take <mask> in the input for missing words.")] = False,
     batch_size: options.BatchSize = None,
-    precision: options.PrecisionOption = "fp32",
+    precision: options.PrecisionOption = None,
+    fast: options.Fast = False,
     device: options.DeviceOption = "auto",
 ) -> None:
     """Write one output line for each input line. Search options default to those saved with the model.
@@ -56,6 +64,8 @@ def generate(
     search: dict[str, Any] = {
         "beam": beam,
         "n_best": n_best,
+        "diverse": diverse or None,
+        "mbr": mbr,
         "max_length": max_length,
         "min_length": min_length,
         "max_length_ratio": max_length_ratio,
@@ -65,17 +75,19 @@ def generate(
         "no_repeat_ngram": no_repeat_ngram,
         "no_source_ngram": no_source_ngram,
         "early_stopping": {"true": True, "false": False}.get(early_stopping or "", early_stopping),
+        "beam_threshold": beam_threshold,
         "sample": sample or None,
         "temperature": temperature,
         "top_k": top_k,
         "top_p": top_p,
+        "epsilon": epsilon,
         "seed": seed,
     }
     name = None if input == "-" else input
     read = read_lines(name) if name else arriving_lines(cast(Any, sys.stdin.buffer), "standard input")
     lines = (Pause.PAUSE if line is None else line for line in read)
-    with line_writer(output, [name or "/dev/stdin"]) as write:
-        loaded = options.loaded(model, device, precision)
+    with line_writer(output, [name or "/dev/stdin", *filter(None, [terms])]) as write:
+        loaded = options.loaded(model, device, precision, fast, ensemble)
         if name:
             [source_language] = options.languages_for(loaded, (name, source_language))
         results = loaded.stream(
@@ -83,6 +95,8 @@ def generate(
             source_language,
             target_language,
             prefix=prefix,
+            target_prefix=target_prefix,
+            terms=terms,
             batch_size=batch_size,
             split=not no_split,
             fill_masks=fill_masks,
@@ -113,7 +127,8 @@ def score(
     prefix: options.Prefix = None,
     per_token: Annotated[bool, Option("--per-token", help="Divide by the length, to compare unlike pairs.")] = False,
     as_json: Annotated[bool, Option("--json", help="Write JSON Lines, with lengths and truncation flags.")] = False,
-    precision: options.PrecisionOption = "fp32",
+    ensemble: options.Ensemble = None,
+    precision: options.PrecisionOption = None,
     device: options.DeviceOption = "auto",
 ) -> None:
     """Write the log-probability of each target line, given its source line.
@@ -124,7 +139,7 @@ def score(
 
     pairs = ((first, second) for first, second in joined(read_rows(source, target)))
     with line_writer(output, [source, target]) as write:
-        loaded = options.loaded(model, device, precision)
+        loaded = options.loaded(model, device, precision, ensemble=ensemble)
         languages = options.languages_for(loaded, (source, source_language), (target, target_language))
         for pair in counted(loaded.score(pairs, *languages, prefix=prefix), output):
             write(

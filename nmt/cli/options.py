@@ -1,12 +1,14 @@
 """Options that several commands share."""
 
 import logging
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 import nmt
-from nmt.config.schema import Device, Precision
+from nmt.config.schema import Device
+from nmt.config.search import InferencePrecision
 from nmt.runtime.tuning import loading_for_good
 
 if TYPE_CHECKING:
@@ -29,17 +31,30 @@ MaxLength = Annotated[int | None, Option(metavar="N", help="Of an output, in sub
 LengthPenalty = Annotated[float | None, Option(metavar="X", help="Higher favours longer outputs.")]
 NoSplit = Annotated[bool, Option("--no-split", help="Give the model whole lines, not their sentences.")]
 BatchSize = Annotated[int | None, Option(metavar="N", help="Lines decoded at once; it changes only the speed.")]
-PrecisionOption = Annotated[Precision, Option(help="auto is the fastest; fp32 matches transformers exactly.")]
+PrecisionOption = Annotated[
+    InferencePrecision | None,
+    Option(help="Default: fp32, which matches transformers exactly. auto is the fastest but for int8."),
+]
+Fast = Annotated[bool, Option("--fast", help="This machine's quickest precision, and no beams that are far behind.")]
+Ensemble = Annotated[list[str] | None, Option(metavar="MODEL", help="Decodes together with MODEL; may be repeated.")]
+Mbr = Annotated[int | None, Option(metavar="N", help="Of N samples, take the one that agrees best with the others.")]
+TargetPrefix = Annotated[str | None, Option(metavar="TEXT", help="Each output begins with this.")]
+Terms = Annotated[str | None, Option(metavar="FILE", help="A glossary: source term, tab, target term.")]
 DeviceOption = Annotated[Device, Option(help="auto is the GPU, if there is one.")]
 
 
-def loaded(model: str, device: Device, precision: Precision) -> "Model":
+def loaded(
+    model: str,
+    device: Device,
+    precision: InferencePrecision | None,
+    fast: bool = False,
+    ensemble: Sequence[str] | None = None,
+) -> "Model":
     with loading_for_good():
-        from nmt.runtime.devices import choose_precision, describe
+        from nmt.runtime.devices import describe
 
-        result = nmt.load(model, device=device, precision=precision, shared=True)
-    chosen = result.cluster.device
-    log.info(f"Device   {describe(chosen)} x {result.cluster.size}, {choose_precision(precision, chosen)}")
+        result = nmt.load(model, device=device, precision=precision, fast=fast, ensemble=ensemble or (), shared=True)
+    log.info(f"Device   {describe(result.cluster.device)} x {result.cluster.size}, {result.precision}")
     return result
 
 

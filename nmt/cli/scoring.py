@@ -37,12 +37,17 @@ def evaluate(
     source_language: options.From = None,
     target_language: options.To = None,
     prefix: options.Prefix = None,
+    target_prefix: options.TargetPrefix = None,
+    terms: options.Terms = None,
+    ensemble: options.Ensemble = None,
     beam: options.Beam = None,
+    mbr: options.Mbr = None,
     max_length: options.MaxLength = None,
     length_penalty: options.LengthPenalty = None,
     no_split: options.NoSplit = False,
     batch_size: options.BatchSize = None,
-    precision: options.PrecisionOption = "fp32",
+    precision: options.PrecisionOption = None,
+    fast: options.Fast = False,
     device: options.DeviceOption = "auto",
 ) -> None:
     """Score a model, or a file of outputs, with BLEU, chrF, TER or ROUGE, and count the outputs that went wrong.
@@ -70,17 +75,18 @@ def evaluate(
     texts = {role: [row[index] for row in lines] for index, role in enumerate(files)}
     references = [[text for v in row[len(files) :] for text in ([v] if isinstance(v, str) else v)] for row in rows]
     language, sources, truncated = target_language or language_of(reference[0]), texts.get("sources"), None
-    shows_copying, inputs = True, [*files.values(), *reference]
+    shows_copying, inputs = True, [*files.values(), *reference, *filter(None, [terms])]
 
     with ExitStack() as stack:  # a file that cannot be written is refused before any time is spent
         write_report = stack.enter_context(line_writer(report, inputs)) if report else None
         if model:
             with line_writer(output, inputs) if output else nullcontext() as write:
-                loaded = options.loaded(model, device, precision)
+                loaded = options.loaded(model, device, precision, fast, ensemble)
                 sides = (str(source), source_language), (reference[0], target_language)
                 source_code, target_code = options.languages_for(loaded, *sides)
                 search: dict[str, Any] = {"beam": beam, "max_length": max_length, "length_penalty": length_penalty}
                 search |= {"prefix": prefix, "split": not no_split, "batch_size": batch_size}
+                search |= {"target_prefix": target_prefix, "terms": terms, "mbr": mbr}
                 results = loaded.stream(texts["sources"], source_code, target_code, **search)
                 decoded = [best[0] for best in counted(results, "", total=len(rows))]
                 texts["outputs"], truncated = [one.text for one in decoded], [one.truncated for one in decoded]

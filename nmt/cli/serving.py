@@ -22,7 +22,8 @@ def serve(
     beam: options.Beam = None,
     max_length: options.MaxLength = None,
     no_split: options.NoSplit = False,
-    precision: options.PrecisionOption = "fp32",
+    precision: options.PrecisionOption = None,
+    fast: options.Fast = False,
     device: options.DeviceOption = "auto",
 ) -> None:
     """Serve models through LibreTranslate's API, with a page to try them on.
@@ -38,7 +39,7 @@ def serve(
 
     access, limits = Access(api_key, no_api_key), Limits(max_characters, max_queue)
     with listen(host, port, access) as listener:  # first, so that a refusal does not wait for the models
-        loaded = {name: options.loaded(model, device, precision) for name, model in _named(models).items()}
+        loaded = {name: options.loaded(model, device, precision, fast) for name, model in _named(models).items()}
         Server(loaded, listener, access, limits, {"beam": beam, "max_length": max_length, "split": not no_split}).run()
 
 

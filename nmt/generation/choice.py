@@ -2,11 +2,21 @@
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from nmt.config.search import SearchConfig
+from nmt.ragged import Ints
 from nmt.runtime.devices import to_device
-from nmt.runtime.randomness import Keys, fold_in, uniform
+from nmt.runtime.randomness import Keys, uniform
+
+Candidates = tuple[NDArray[np.float32], Ints]  # scores and ids of next tokens, on the host: [rows, candidates]
+
+
+def on_host(scores: Tensor, ids: Tensor) -> Candidates:
+    """The one wait for a GPU in a step."""
+    ids = ids.to("cpu", non_blocking=True)  # they have arrived once the scores have
+    return scores.cpu().numpy(), ids.numpy()
 
 
 def best_tokens(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
@@ -22,19 +32,20 @@ def best_tokens(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
     return values, ids.gather(-1, chosen)
 
 
-def sampled_tokens(scores: Tensor, config: SearchConfig, keys: Keys, length: int) -> tuple[Tensor, Tensor]:
-    """One token for each beam, with its score. The draw depends on the input's key, never on its batch."""
+def sampled_tokens(scores: Tensor, config: SearchConfig, keys: Keys) -> Candidates:
+    """One token for each row, with its score. The draw depends on the row's key, never on its batch."""
     ids, tempered = None, scores / config.temperature
     if config.top_k or config.top_p < 1:
         tempered, ids = best_tokens(tempered, config.top_k or scores.shape[-1])
     probabilities = tempered.softmax(-1).nan_to_num_()  # the constraints may ban every token
     if config.top_p < 1:
         probabilities *= probabilities.cumsum(-1) - probabilities < config.top_p
+    if config.epsilon:  # the likeliest token always stays
+        least = torch.minimum(config.epsilon * probabilities.sum(-1), probabilities.amax(-1))
+        probabilities.masked_fill_(probabilities < least[:, None], 0)
     cumulative = probabilities.cumsum(-1)
-    draws = uniform(fold_in(fold_in(keys, length)[:, None], np.arange(scores.shape[1])))
-    points = (
-        to_device((1 - torch.from_numpy(draws[..., None])).to(cumulative.dtype), scores.device) * cumulative[..., -1:]
-    )
+    draws = (1 - torch.from_numpy(uniform(keys)[:, None])).to(cumulative.dtype)
+    points = to_device(draws, scores.device) * cumulative[:, -1:]
     chosen = torch.searchsorted(cumulative, points).clamp(max=cumulative.shape[-1] - 1)
     chosen = chosen if ids is None else ids.gather(-1, chosen)
-    return scores.gather(-1, chosen), chosen
+    return on_host(scores.gather(-1, chosen), chosen)

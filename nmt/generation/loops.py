@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Hashable, Sequence
 
 from nmt.generation.repeats import count_repeats
-from nmt.generation.search import Hypothesis
+from nmt.generation.requests import Hypothesis
 from nmt.tokenizer.wrapper import Tokenizer
 
 _MIN_REPEATS, _MIN_SHARE = 3, 0.15  # of an output's trigrams

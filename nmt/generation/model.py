@@ -7,17 +7,20 @@ from typing import Any
 
 import numpy as np
 
+from nmt.config.tasks import TASKS
 from nmt.data.report import Incidents
 from nmt.errors import ConfigError, DataError, ModelError
 from nmt.generation import probes
 from nmt.generation.generator import SequenceGenerator
+from nmt.generation.guidance import Guidance, one_for_each
 from nmt.generation.prefixes import direction_for, prefix_for
 from nmt.generation.streaming import answers, distributed_map
+from nmt.generation.terms import Glossary, Speller, Terms, read_terms
 from nmt.generation.text import INPUT_CUT, Output, TextGenerator, fitted
-from nmt.in_memory import rows_of, text_of
+from nmt.in_memory import lines_of, rows_of, text_of
+from nmt.models.ensemble import Network
 from nmt.models.generation_config import require_supported
 from nmt.models.info import ModelInfo
-from nmt.models.transformer import Transformer
 from nmt.ragged import Ragged, positions_of, starts_of
 from nmt.runtime.distributed import Cluster
 from nmt.tokenizer.languages import Direction
@@ -43,8 +46,11 @@ class Model:
     Lines may be a list, an iterator, an array, a Series or a `datasets` column. A missing value is a blank line.
     """
 
-    def __init__(self, transformer: Transformer, info: ModelInfo, cluster: Cluster) -> None:
+    def __init__(
+        self, transformer: Network, info: ModelInfo, cluster: Cluster, *, precision: str = "fp32", fast: bool = False
+    ) -> None:
         self.transformer, self.info, self.cluster = transformer, info, cluster
+        self.precision, self.fast = precision, fast
 
     def direction(self, source: str | None = None, target: str | None = None, prefix: str | None = None) -> Direction:
         return direction_for(self.info, source, target, prefix)
@@ -64,6 +70,8 @@ class Model:
         target: str | None = None,
         *,
         prefix: str | None = None,
+        target_prefix: str | Iterable[Any] | None = None,
+        terms: Terms | None = None,
         batch_size: int | None = None,
         split: bool = True,
         fill_masks: bool = False,
@@ -72,6 +80,8 @@ class Model:
         """Yields each line's `n_best` outputs with their scores and `truncated` flags, in bounded memory.
 
         `options` are the fields of SearchConfig, and default to those saved with the model.
+        Outputs begin with `target_prefix`: one text for all lines, or one for each.
+        `terms` is a glossary, as a file or as {source term: target term}. A line with the one gets the other.
         Without `split`, even a model that was trained on single sentences gets whole lines.
         With `fill_masks`, `<mask>` in a line stands for missing words.
         """
@@ -84,7 +94,11 @@ class Model:
         if info.directions and info.tokenizer.template.tag and direction not in info.directions:
             log.warning(f"The model was not trained for {direction.source} -> {direction.target}; expect poor output.")
         sequences = self._sequence_generator(direction, options, batch_size)
-        generator = TextGenerator(sequences, info.training_text(direction), direction.source, prefix, split, fill_masks)
+        if not isinstance(target_prefix, str | None):
+            rows = one_for_each(rows, target_prefix := list(lines_of(target_prefix, "target prefixes")))
+        guidance = self._guidance(direction, target_prefix, terms) if target_prefix or terms is not None else None
+        trained_on = info.training_text(direction)
+        generator = TextGenerator(sequences, trained_on, direction.source, prefix, split, fill_masks, guidance)
         return answers(rows, _line, generator, self.cluster)
 
     def score(
@@ -159,6 +173,14 @@ class Model:
     def _layout(self, direction: Direction) -> Layout:
         return self.info.tokenizer.layout(direction.source, direction.target)
 
+    def _guidance(self, direction: Direction, prefixes: str | Sequence[str] | None, terms: Terms | None) -> Guidance:
+        trained_on, before_text = self.info.training_text(direction), self._layout(direction).before_target.tolist()
+        speller = Speller(self.info.tokenizer.target_side, trained_on.target, tuple(before_text))
+        pairs = [] if terms is None else read_terms(terms, [direction.source, direction.target])
+        glossary = Glossary(pairs, trained_on.source, speller) if pairs else None
+        prefixes = text_of(prefixes, 1, "target prefix") if isinstance(prefixes, str | None) else prefixes
+        return Guidance(speller, direction.target, prefixes, glossary)
+
     def _sequence_generator(
         self, direction: Direction, options: Mapping[str, Any], batch_size: int | None = None
     ) -> SequenceGenerator:
@@ -169,7 +191,10 @@ class Model:
         if (options.get("min_length") or 0) > config.max_length:
             raise ConfigError(f"min_length is {config.min_length}, above max_length ({config.max_length}). Raise that.")
         grows = options.get("max_length") is None and self.info.output_limit_grows(direction.task)
-        return SequenceGenerator(self.transformer, self.info, self._layout(direction), config, grows, batch_size)
+        if self.fast and options.get("beam_threshold") is None:
+            config = config.pruned()
+        layout, rewrites = self._layout(direction), TASKS[direction.task].rewards_copying
+        return SequenceGenerator(self.transformer, self.info, layout, config, grows, batch_size, rewrites)
 
     def _fitted_pairs(
         self, pairs: Collection[tuple[str, str]], direction: Direction, prefix: str

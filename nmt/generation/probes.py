@@ -10,6 +10,7 @@ from torch import Tensor
 
 from nmt.models.attention import Attention, attention_weights
 from nmt.models.batch import Batch, PackedSequence
+from nmt.models.ensemble import Member, Network, mean_probability, members_of
 from nmt.models.transformer import Transformer
 from nmt.ragged import Ints, Ragged, batches_by_tokens, starts_of
 from nmt.tokenizer.template import Layout
@@ -46,28 +47,43 @@ def _batch(sources: Ragged, targets: Ragged, layout: Layout, device: torch.devic
     return Batch.build(layout.encoder_input(sources), layout.decoder_input(targets), layout.labels(targets), device)
 
 
+def _log_probabilities(model: Member, sources: Ragged, targets: Ragged, layout: Layout) -> Tensor:
+    if isinstance(model, Transformer):
+        return model.log_probabilities(_batch(sources, targets, layout, model.device))
+    sides = layout.encoder_input(sources), layout.decoder_input(targets), layout.labels(targets).ids
+    return torch.from_numpy(model.log_probabilities(*sides))
+
+
 @torch.inference_mode()
-def pair_scores(model: Transformer, sources: Ragged, targets: Ragged, layout: Layout) -> list[PairScore]:
+def pair_scores(network: Network, sources: Ragged, targets: Ragged, layout: Layout) -> list[PairScore]:
     lengths, sums = layout.labels(targets).lengths, []
-    for rows in _batch_indices(np.maximum(sources.lengths, lengths), model.device):
-        each = model.log_probabilities(_batch(sources.take(rows), targets.take(rows), layout, model.device))
+    for rows in _batch_indices(np.maximum(sources.lengths, lengths), network.device):
+        pairs = sources.take(rows), targets.take(rows)
+        each = mean_probability(_log_probabilities(model, *pairs, layout) for model in members_of(network))
         sums += np.add.reduceat(each.cpu().double().numpy(), starts_of(lengths[rows])).tolist()
     return [PairScore(*score) for score in zip(sums, lengths.tolist(), strict=True)]
 
 
 @torch.inference_mode()
-def sentence_vectors(model: Transformer, inputs: Ragged) -> Floats:
-    """[inputs, d_model]: the mean of each input's encoder states."""
-    means = []
+def sentence_vectors(network: Network, inputs: Ragged) -> Floats:
+    """[inputs, d_model]: the mean of each input's encoder states, in an ensemble's first model."""
+    model, means = members_of(network)[0], []
     for part in map(inputs.take, _batch_indices(inputs.lengths, model.device)):
-        states = model.encode(PackedSequence.build(part, model.device))[: len(part.ids)].float().cpu().numpy()
+        if isinstance(model, Transformer):
+            states = model.encode(PackedSequence.build(part, model.device))[: len(part.ids)].float().cpu().numpy()
+        else:
+            states = model.encode(part)[:, : model.config.d_model]
         means.append(np.add.reduceat(states, starts_of(part.lengths)) / part.lengths[:, None].astype(np.float32))
     return np.concatenate(means)
 
 
 @torch.inference_mode()
-def cross_attention(model: Transformer, source: Ragged, target: Ragged, layout: Layout) -> Floats:
-    """The weights for one pair: [layers, heads, target tokens, source tokens]."""
+def cross_attention(network: Network, source: Ragged, target: Ragged, layout: Layout) -> Floats:
+    """The weights for one pair, in an ensemble's first model: [layers, heads, target tokens, source tokens]."""
+    model = members_of(network)[0]
+    if not isinstance(model, Transformer):
+        scores = model.cross_attention_scores(layout.encoder_input(source), layout.decoder_input(target))
+        return torch.from_numpy(scores).softmax(-1).numpy()
     batch = _batch(source, target, layout, model.device)
     encoder_out = model.encode(batch.source)
     source_tokens, target_tokens = len(layout.encoder_input(source).ids), len(layout.labels(target).ids)  # no filler

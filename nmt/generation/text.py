@@ -10,7 +10,8 @@ import numpy as np
 
 from nmt.data.report import Incidents
 from nmt.generation.generator import SequenceGenerator
-from nmt.generation.search import Hypothesis
+from nmt.generation.guidance import Guidance
+from nmt.generation.requests import Guide, Hypothesis
 from nmt.generation.sentences import join_sentences, split_sentences
 from nmt.models.training_text import TrainingText, has_letters
 from nmt.ragged import Ints, Ragged, positions_of, starts_of
@@ -20,6 +21,7 @@ from nmt.tokenizer.wrapper import Flags
 INPUT_CUT = "cut to the model's positions"
 OUTPUT_CUT = "with output stopped by the length limit, which --max-length sets"
 NO_OUTPUT = "with output missing because the constraints banned every subword"
+TERM_MISSING = "with a term missing, for want of room within the length limit or of subwords to spell it"
 
 _BROKEN_BYTES = "\ufffd"  # what a tokenizer makes of bytes that spell no character
 _LINE_END = re.compile(r"[\r\n]")
@@ -28,7 +30,7 @@ _LINE_END = re.compile(r"[\r\n]")
 @dataclass(frozen=True)
 class Output:
     text: str
-    score: float  # log-probability / length^penalty; for several sentences, the mean of theirs by length
+    score: float  # log-probability / length^penalty, or mbr's chrF; for several sentences, the mean of theirs by length
     truncated: bool = False  # part of the input was not read, or the output was stopped before its end
 
 
@@ -53,14 +55,19 @@ class TextGenerator:
     prefix: str = ""  # goes before each sentence
     split: bool = True
     fill_masks: bool = False
+    guidance: Guidance | None = None
 
     def __call__(self, lines: Mapping[int, str], incidents: Incidents) -> dict[int, list[Output]]:
         """Each line's `n_best`, by its number. Lines that meet a limit are noted in `incidents`."""
-        copies = self.training_text.copies_letterless
-        copied = {n: _LINE_END.sub(" ", line.strip()) for n, line in lines.items() if copies and not has_letters(line)}
+        copied = {n: _LINE_END.sub(" ", line.strip()) for n, line in lines.items() if self._is_copied(n, line)}
         segments = {n: found for n, line in lines.items() if n not in copied and (found := self._segments(line))}
         generated = self._generate(segments, incidents) if segments else {}
         return {number: generated.get(number) or [Output(copied.get(number, ""), 0.0)] for number in lines}
+
+    def _is_copied(self, number: int, line: str) -> bool:
+        if not self.training_text.copies_letterless or has_letters(line):
+            return False
+        return not (self.guidance and self.guidance.applies(number, line))
 
     def _segments(self, line: str) -> list[str]:
         segments = segments_of(line, self.training_text, self.language, self.split)
@@ -78,23 +85,28 @@ class TextGenerator:
         line_keys = fold_in(fold_in(config.seed, 1), numbers)
         keys = np.where(places == 0, line_keys, fold_in(line_keys, places + 2**32))
         prefix_length = len(info.tokenizer.encode([self.prefix.rstrip()]).ids) if self.prefix else 0
-        found = self.sequences(sources, keys, prefix_length)
+        guidance = self.guidance
+        guides = [guide for n, parts in segments.items() for guide in guidance.guides(n, parts)] if guidance else []
+        found = self.sequences(sources, keys, prefix_length, guides)
 
-        incidents.note(INPUT_CUT, np.unique(numbers[is_cut]))
-        incidents.note(OUTPUT_CUT, np.unique(numbers[[best[0].cut for best in found]]))
-        incidents.note(NO_OUTPUT, np.unique(numbers[[not best[0].ids for best in found]]))
-        target_side = info.tokenizer.target_side
-        skipped = int(self.sequences.layout.before_target[0] == target_side.unk_id)  # MADLAD starts from <unk>
-        written = iter(target_side.decode(hypothesis.ids[skipped:] for best in found for hypothesis in best))
+        written = iter(self.sequences.texts(itertools.chain.from_iterable(found)))
         outputs = [
             [_output(next(written), hypothesis, source, input_cut) for hypothesis in best]
             for best, source, input_cut in zip(found, texts, is_cut.tolist(), strict=True)
         ]
+        befell = {
+            INPUT_CUT: is_cut.tolist(),
+            OUTPUT_CUT: [best[0].cut for best in found],
+            NO_OUTPUT: [not best[0].ids for best in found],
+            TERM_MISSING: list(map(_lacks_a_term, guides, outputs)),
+        }
+        for incident, flags in befell.items():
+            if any(flags):
+                incidents.note(incident, np.unique(numbers[flags]))
         lengths = np.array([max(len(best[0].ids) - 1, 1) for best in found])
+        by_rank = config.diverse or (config.sample and not config.mbr)
         return {
-            number: _rejoined(
-                outputs[start : start + count], lengths[start : start + count], config.n_best, config.sample
-            )
+            number: _rejoined(outputs[start : start + count], lengths[start : start + count], config.n_best, by_rank)
             for number, start, count in zip(segments, starts_of(counts), counts, strict=True)
         }
 
@@ -104,13 +116,17 @@ def _output(text: str, hypothesis: Hypothesis, source: str, input_cut: bool) -> 
     return Output(_LINE_END.sub(" ", text), hypothesis.score, input_cut or hypothesis.cut or not hypothesis.ids)
 
 
-def _rejoined(sentences: Sequence[list[Output]], lengths: Ints, n_best: int, sampled: bool) -> list[Output]:
-    """A line's outputs, from those of its sentences: the best combinations, or each sentence's Nth sample."""
+def _lacks_a_term(guide: Guide, best: Sequence[Output]) -> bool:
+    return not all(term.is_in(output.text) for term in guide.terms for output in best)
+
+
+def _rejoined(sentences: Sequence[list[Output]], lengths: Ints, n_best: int, by_rank: bool) -> list[Output]:
+    """A line's outputs, from those of its sentences: the best combinations, or each sentence's Nth output."""
     if len(sentences) == 1:
         return sentences[0]
     weights = (lengths / lengths.sum()).tolist()
-    if sampled:
-        combinations = [[best[rank % len(best)] for best in sentences] for rank in range(n_best)]
+    if by_rank:
+        combinations = [[best[rank % len(best)] for best in sentences] for rank in range(max(map(len, sentences)))]
     else:
         combinations = _best_combinations(sentences, weights, n_best)
     return [

@@ -1,13 +1,52 @@
 """The model for inference: its weights do not change, so they are fused and prepacked once for the fastest matmuls."""
 
+from pathlib import Path
+from typing import get_args
+
 import torch
 from torch import Tensor, nn
 
+from nmt.config.search import InferencePrecision
+from nmt.errors import ConfigError, require_choice
 from nmt.models.attention import Attention, fused_parts, fused_weights
 from nmt.models.config import TransformerConfig
-from nmt.models.factory import create_model
+from nmt.models.ensemble import Member
+from nmt.models.factory import create_model, load_weights
 from nmt.models.transformer import Layer, Transformer
 from nmt.models.weights import StateDict
+from nmt.runtime.devices import DTYPES, choose_precision
+
+
+def inference_precision(
+    name: InferencePrecision | None, device: torch.device, *, fast: bool, allow_fp16: bool
+) -> InferencePrecision:
+    """What was asked for. Or else fp32, unless the quickest is wanted."""
+    if name is None:
+        name = "fp32" if not fast else "int8" if device.type == "cpu" and _has_int8_instructions() else "auto"
+    require_choice("precision", name, get_args(InferencePrecision))
+    if name != "int8":
+        return choose_precision(name, device, allow_fp16=allow_fp16)
+    if device.type != "cpu":
+        raise ConfigError("int8 runs on the CPU only. Set the device to cpu, or the precision to auto.")
+    return name
+
+
+def _has_int8_instructions() -> bool:
+    from nmt.models.int8.simd import INSTRUCTIONS
+
+    return INSTRUCTIONS != "portable"
+
+
+@torch.no_grad()
+def load_for_inference(
+    folder: Path, config: TransformerConfig, precision: InferencePrecision, device: torch.device
+) -> Member:
+    if precision == "int8":
+        from nmt.models.int8.transformer import Int8Transformer
+
+        return Int8Transformer(create_model(config, state_dict=load_weights(folder, config)).requires_grad_(False))
+    state_dict = {key: tensor.to(device) for key, tensor in load_weights(folder, config, DTYPES[precision]).items()}
+    return optimize_for_inference(config, state_dict)
 
 
 class FrozenLinear(nn.Module):

@@ -81,23 +81,20 @@ def assert_transformers_loads_our_save(ours, folder, sides):
 def assert_kv_cache_matches_the_full_forward_pass(model, sources, steps, beams=3):
     """Beams take random tokens and random parents, and halfway the first input leaves."""
     torch.manual_seed(0)
-    fast = optimize_for_inference(model.config, model.state_dict())
-    cache = KVCache(fast, Ragged.from_lists(sources), beams)
-    tokens, logits = torch.empty(len(sources), beams, 0, dtype=torch.int64), None
+    cache = KVCache(optimize_for_inference(model.config, model.state_dict()), Ragged.from_lists(sources), beams)
+    inputs, tokens = torch.arange(len(sources)), torch.empty(len(sources), 0, dtype=torch.int64)
+    logits = torch.empty(len(sources), 0, model.config.vocab_size)
     for step in range(steps):
-        tokens = torch.cat([tokens, torch.randint(3, 49, (len(sources), beams, 1))], dim=2)
-        newest = fast.logits(cache.step(tokens[..., -1])).view(len(sources), beams, 1, -1)
-        logits = torch.cat([logits, newest], dim=2) if step else newest
-        parents = torch.randint(beams, (len(sources), beams))
-        cache.reorder(parents)
-        rows = torch.arange(len(sources))[:, None]
-        tokens, logits = tokens[rows, parents], logits[rows, parents]
-        if step == steps // 2:
-            cache.keep(torch.arange(1, len(sources)))
-            sources, tokens, logits = sources[1:], tokens[1:], logits[1:]
-    targets = tokens.flatten(0, 1).tolist()
-    expected = own_logits(model, [[source for source in sources for _ in range(beams)], targets, targets])
-    torch.testing.assert_close(logits.flatten(0, 2), expected, **CLOSE)
+        tokens = torch.cat([tokens, torch.randint(3, 49, (len(inputs), 1))], dim=1)
+        cache.step(tokens[:, -1].numpy())
+        logits = torch.cat([logits, cache.logits()[:, None]], dim=1)
+        live = [(inputs == index).nonzero()[:, 0] for index in range(step >= steps // 2, len(sources))]
+        parents = torch.cat([rows[torch.randint(len(rows), (1 + (step + len(rows)) % beams,))] for rows in live])
+        cache.reorder(parents.numpy())
+        inputs, tokens, logits = inputs[parents], tokens[parents], logits[parents]
+    targets = tokens.tolist()
+    expected = own_logits(model, [[sources[index] for index in inputs], targets, targets])
+    torch.testing.assert_close(logits.flatten(0, 1), expected, **CLOSE)
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

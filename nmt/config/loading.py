@@ -1,6 +1,7 @@
 """Reads a Config from YAML, mappings and `key=value` overrides, and writes it back."""
 
 import dataclasses
+import functools
 import math
 import os
 import re
@@ -46,8 +47,7 @@ def load_with_keys(*sources: ConfigSource, overrides: Overrides = ()) -> tuple[C
                 merged.merge_with(OmegaConf.create(_prepared(given, Config, "", columns), flags=dict(_OBJECTS)))
         for key, value in _keys_and_values(overrides):
             OmegaConf.update(merged, key, _prepared(value, _type_at(key), key, columns))
-        schema = OmegaConf.structured(Config, flags=dict(_OBJECTS))
-        config = cast(Config, OmegaConf.to_object(OmegaConf.merge(schema, merged)))
+        config = cast(Config, OmegaConf.to_object(OmegaConf.merge(_schema(), merged)))
         return config, {name for name in flatten(config) if OmegaConf.select(merged, name, default=...) is not ...}
     except RecursionError:
         raise ConfigError("The settings are nested too deeply, or contain themselves.") from None
@@ -55,6 +55,12 @@ def load_with_keys(*sources: ConfigSource, overrides: Overrides = ()) -> tuple[C
         raise ConfigError(_explain(error)) from None
     except (TypeError, ValueError) as error:
         raise ConfigError(f"The settings cannot be read: {_on_one_line(error)}") from None
+
+
+@functools.cache
+def _schema() -> Any:
+    """Building it is half the cost of reading a config. A merge leaves it unchanged."""
+    return OmegaConf.structured(Config, flags=dict(_OBJECTS))
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -7,17 +7,18 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
 import torch
 from safetensors.torch import load_file
-from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 import nmt
 from nmt.checkpoint.checkpoints import Checkpoints
 from nmt.config.loading import load_config, to_yaml
 from nmt.models.generation_config import SEARCH_KEYS
+from tests.warm import warm_programs
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "examples" / "data"
@@ -62,7 +63,10 @@ def sample_pair(folder, count, split="train"):
 
 
 def settings(output, *overrides, train=None, dev=(), **sections):
-    """A run of three updates of a tiny model."""
+    """A run of three updates of a tiny model.
+
+    One that has hardly been trained never ends an output, so where it is validated its outputs get a short limit.
+    """
     base = {
         "output": str(output),
         "device": "cpu",
@@ -71,7 +75,11 @@ def settings(output, *overrides, train=None, dev=(), **sections):
         "data": {"train": train or [pair("train")], "dev": list(dev), "dev_size": 0},
         "train": {"steps": 3, "batch_tokens": 256, "log_every": 1, "precision": "fp32"},
     }
-    return load_config(base | sections, overrides=overrides)
+    config = load_config(base | sections, overrides=overrides)
+    rambles = not config.model.init and 0 < (config.train.steps or 0) <= 30
+    if rambles and (config.data.dev or config.data.dev_size):
+        return replace(config, generate={"max_length": 8} | config.generate)
+    return config
 
 
 def config_file(config):
@@ -96,13 +104,19 @@ def assert_same_bits(run, other):
     torch.testing.assert_close(final_weights(run), final_weights(other), rtol=0, atol=0)
 
 
-def command(*arguments, processes=None, script=None):
+def python(*, warm):
+    """tests/warm says when a warm one will not do."""
+    return str(warm_programs() / "python") if warm else sys.executable
+
+
+def command(*arguments, processes=None, script=None, warm=False):
     launcher = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={processes}"] if processes else []
-    return [sys.executable, *launcher, *([str(script)] if script else ["-m", "nmt"]), *map(str, arguments)]
+    return [python(warm=warm), *launcher, *([str(script)] if script else ["-m", "nmt"]), *map(str, arguments)]
 
 
-def run(*arguments, processes=None, script=None, check=True, **options):
-    line = command(*arguments, processes=processes, script=script)
+def run(*arguments, processes=None, script=None, check=True, warm=True, **options):
+    """In real processes. With an environment or limits of their own, they start cold."""
+    line = command(*arguments, processes=processes, script=script, warm=warm and not {"env", "preexec_fn"} & {*options})
     result = subprocess.run(line, capture_output=True, encoding="utf-8", timeout=240, **options)
     assert not check or result.returncode == 0, result.stderr
     return result
@@ -133,6 +147,8 @@ def has_reached(run, step):
 
 
 def stock_pair(folder, **options):
+    from transformers import AutoModelForSeq2SeqLM, AutoTokenizer  # it takes seconds, and many tests need none of it
+
     model = AutoModelForSeq2SeqLM.from_pretrained(folder, **options)
     return AutoTokenizer.from_pretrained(folder), model.requires_grad_(False)
 

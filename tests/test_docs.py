@@ -3,13 +3,12 @@
 import os
 import re
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 from scripts.maintenance.settings_reference import page
 from tests.helpers import ROOT
+from tests.warm import warm_programs
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 
@@ -18,7 +17,7 @@ PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 def checkout(tmp_path, monkeypatch):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("PATH", f"{warm_programs()}{os.pathsep}{os.environ['PATH']}")
 
 
 @pytest.mark.slow
@@ -28,7 +27,7 @@ def test_the_examples_run_as_written(checkout, name):
     blocks = [(language, code) for language, code in blocks if not re.search("^make ", code, re.MULTILINE)]
     assert blocks
     for language, code in blocks:
-        shell = ["bash", "-ec"] if language == "bash" else [sys.executable, "-c"]
+        shell = ["bash", "-ec"] if language == "bash" else ["python", "-c"]
         result = subprocess.run([*shell, code], capture_output=True, text=True)
         assert result.returncode == 0, result.stderr
 

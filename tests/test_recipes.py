@@ -13,7 +13,7 @@ import pytest
 import nmt
 from scripts.recipes import published_scores
 from tests.foreign import save_family
-from tests.helpers import CORPORA, ROOT, TINY, lines_of, pair, settings, write_lines
+from tests.helpers import CORPORA, ROOT, TINY, lines_of, pair, python, settings, write_lines
 
 SETS = {"multi30k": "en de fr cs lc.tok.de", "multi30k_mono": "en de", "alt": "en vi", "kyoto": "ja en"}
 SETS |= {"scitldr": "src tgt", "disflqa": "src tgt"}
@@ -48,7 +48,9 @@ def recipe(tmp_path_factory):
     tiny = " ".join(f"model.{name}={size}" for name, size in TINY.items())
     backwards = dict(zip(("target", "source"), pair("train").values(), strict=True))
     reverse = nmt.finetune(settings(folder / "reverse", "train.steps=60", train=[backwards])).folder
-    (folder / "nmt").write_text(BRIEFLY.format(bart=folder / "bart", reverse=reverse, tiny=tiny, python=sys.executable))
+    (folder / "nmt").write_text(
+        BRIEFLY.format(bart=folder / "bart", reverse=reverse, tiny=tiny, python=python(warm=True))
+    )
     (folder / "nmt").chmod(0o755)
     path = os.pathsep.join([str(folder), str(Path(sys.executable).parent), os.environ["PATH"]])
 

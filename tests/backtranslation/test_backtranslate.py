@@ -177,7 +177,7 @@ def test_a_killed_translation_is_finished_by_two_processes(tmp_path, trained):
     text = [f"{line[:-1]} {number}." for number, line in enumerate(lines_of(DATA / "mono.en")[: synthesis.WINDOW + 40])]
     config, run = job(tmp_path, text=text), tmp_path / "run"
     arguments = "backtranslate", helpers.config_file(config), "--reverse", trained
-    with helpers.running(helpers.command(*arguments)) as process:
+    with helpers.running(helpers.command(*arguments, warm=True)) as process:
         helpers.wait_for((run / f"{FOLDER}.parts" / f"{synthesis.WINDOW}.json").exists, process)
         process.kill()
     assert not (run / FOLDER).exists()

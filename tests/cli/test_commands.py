@@ -110,7 +110,9 @@ def test_help_and_config_errors_do_not_wait_for_torch(arguments):
 
 
 def test_a_pipe_is_answered_line_by_line_without_waiting_for_its_end(trained):
-    with subprocess.Popen(command("generate", trained), stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+    with subprocess.Popen(
+        command("generate", trained, warm=True), stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as process:
         for line in lines_of(SOURCE)[:2]:
             process.stdin.write(f"{line}\n".encode())
             process.stdin.flush()
@@ -187,7 +189,7 @@ def test_a_misspelt_command_gets_the_nearest(cli):
 @pytest.mark.slow
 def test_a_terminal_is_answered_as_each_line_is_typed(trained):
     ours, theirs = pty.openpty()
-    with subprocess.Popen(command("generate", trained), stdin=theirs, stdout=subprocess.PIPE) as process:
+    with subprocess.Popen(command("generate", trained, warm=True), stdin=theirs, stdout=subprocess.PIPE) as process:
         os.write(ours, b"A dog.\n")
         answered = select.select([process.stdout], [], [], 60)[0]
         os.write(ours, b"\x04")  # Ctrl-D

@@ -261,4 +261,4 @@ def test_a_call_leaves_the_allocator_alone_unless_it_is_asked(trained, tmp_path)
         "nmt.load(nmt.finetune(sys.argv[1]))\n"
         "print(kept()); nmt.tune_process(); print(kept())\n"
     )
-    assert run(config_file(settings(tmp_path / "run")), script=script).stdout.split() == ["False", "True"]
+    assert run(config_file(settings(tmp_path / "run")), script=script, warm=False).stdout.split() == ["False", "True"]

@@ -4,7 +4,6 @@ import os
 import resource
 import signal
 import socket
-import sys
 from pathlib import Path
 
 import pytest
@@ -23,7 +22,6 @@ from tests.helpers import (
     has_reached,
     last_checkpoint,
     lines_of,
-    pair,
     rows,
     run,
     running,
@@ -32,6 +30,7 @@ from tests.helpers import (
     wait_for,
 )
 from tests.training.same_updates import assert_same_updates
+from tests.warm import warm_programs
 
 FAULTY = Path(__file__).with_name("faulty.py")
 
@@ -56,7 +55,8 @@ def uneven(tmp_path_factory, trained):
 def test_updates_and_dev_scores_are_the_same_on_any_split(uneven, tmp_path, processes, micro):
     configure, reference = uneven
     config = configure(tmp_path / "run", f"train.micro_batch_tokens={micro}")
-    result = run(config_file(config), processes=processes, script=ROOT / "scripts" / "finetune.py")
+    warm = processes != 2  # forked processes would agree on the order of a set, as they have one hash seed
+    result = run(config_file(config), processes=processes, script=ROOT / "scripts" / "finetune.py", warm=warm)
     assert f"x {processes}, fp32" in result.stderr
     assert [row["step"] for row in rows(reference, "dev_bleu")] == [0, 3, 6]
     assert_same_updates(config.output, reference)
@@ -90,7 +90,7 @@ def test_a_signal_to_one_process_stops_all_and_another_count_resumes_with_the_sa
 def test_a_kill_during_a_save_costs_nothing_but_time(tmp_path, processes):
     options = "train.steps=8", "train.save_every=2"
     straight, killed = (config_file(settings(tmp_path / name, *options)) for name in ("straight", "killed"))
-    run("finetune", straight, processes=processes)
+    run("finetune", straight, processes=processes, warm=bool(processes))
     assert run("kill-in-save", 0, 5, "finetune", killed, processes=processes, script=FAULTY, check=False).returncode
     assert Checkpoints(tmp_path / "killed").steps() == [2, 4]
     assert list((tmp_path / "killed" / "checkpoints").glob(".*.partial"))
@@ -148,7 +148,7 @@ def test_a_gpu_learns_as_the_cpu_does(tmp_path, precision):
 def two_nodes(*arguments):
     with socket.create_server(("127.0.0.1", 0)) as server:
         meeting = ["--master-addr=127.0.0.1", f"--master-port={server.getsockname()[1]}"]
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=1", *meeting]
+    launcher = [warm_programs() / "torchrun", "--nnodes=2", "--nproc-per-node=1", *meeting]
     with running([*launcher, "--node-rank=0", *arguments]) as a, running([*launcher, "--node-rank=1", *arguments]) as b:
         return [(node.communicate(timeout=120)[1], node.returncode) for node in (a, b)]
 
@@ -186,7 +186,8 @@ def test_ending_the_launcher_saves_and_leaves_no_process_behind(tmp_path, how):
 
 @pytest.mark.slow
 def test_under_minutes_all_processes_follow_one_clock(tmp_path):
-    file = config_file(settings(tmp_path / "run", "train.steps=null", "train.minutes=0.05", dev=[pair("dev")]))
+    budget = "train.steps=null", "train.minutes=0.02", "generate.max_length=8"
+    file = config_file(settings(tmp_path / "run", *budget, dev=[sample_pair(tmp_path, 8, "dev")]))
     run("finetune", file, processes=2)
     assert rows(tmp_path / "run")[-1]["step"] == rows(tmp_path / "run", "dev_loss")[-1]["step"]
 
@@ -204,7 +205,7 @@ def test_accelerate_launches_the_same_run(uneven, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
     launcher = [
-        sys.executable,
+        warm_programs() / "python",
         "-m",
         "accelerate.commands.launch",
         "--multi_gpu",
@@ -223,7 +224,7 @@ def test_the_slurm_job_saves_and_requeues_when_warned(tmp_path, monkeypatch):
     for name, body in stand_ins.items():
         (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
         (tmp_path / name).chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}:{Path(sys.executable).parent}:{os.environ['PATH']}")
+    monkeypatch.setenv("PATH", f"{tmp_path}:{warm_programs()}:{os.environ['PATH']}")
     for name, value in {
         "JOB_ID": "4711",
         "JOB_NODELIST": "localhost",

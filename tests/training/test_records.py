@@ -4,7 +4,6 @@ import json
 import shutil
 import signal
 import subprocess
-import sys
 
 import pytest
 import torch
@@ -30,6 +29,7 @@ from tests.helpers import (
     lines_of,
     own_pair,
     pair,
+    python,
     rows,
     sample_pair,
     settings,
@@ -287,7 +287,7 @@ def test_a_hang_up_saves(tmp_path):
 def test_ctrl_c_saves_although_the_reader_of_the_output_has_gone(tmp_path):
     folder, every_step = tmp_path / "run", "import nmt.training.callbacks.display as d; d.SECONDS_BETWEEN_LINES = 0"
     arguments = command("finetune", config_file(settings(folder, "train.steps=1000000")))[3:]
-    line = [sys.executable, "-c", f"{every_step}; import nmt.cli; nmt.cli.main()", *arguments]
+    line = [python(warm=True), "-c", f"{every_step}; import nmt.cli; nmt.cli.main()", *arguments]
     with subprocess.Popen(line, stderr=subprocess.PIPE) as process:
         wait_for(has_reached(folder, 3), process)
         process.stderr.close()

@@ -1,7 +1,10 @@
 PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: install test test-more lint docs demo gpu
+unexport PYTHONDONTWRITEBYTECODE  # or each of the tests' processes would compile nmt again
+PYTEST = .venv/bin/pytest -n auto --maxprocesses 8 --dist worksteal
+
+.PHONY: install test test-more test-all lint docs demo gpu
 
 install: .venv/installed
 
@@ -11,12 +14,14 @@ install: .venv/installed
 	touch $@
 
 test: install
-	.venv/bin/python -m compileall -q nmt  # once, not in each of the tests' many processes
-	.venv/bin/pytest -n auto --maxprocesses 8
+	$(PYTEST)
 
 # What `test` leaves out: the slow tests, and those that read public corpora or download models.
 test-more: install
-	.venv/bin/pytest -n auto --maxprocesses 8 -m 'slow or corpora or hub'
+	$(PYTEST) -m 'slow or corpora or hub'
+
+test-all: install
+	$(PYTEST) -m '' --durations 20
 
 lint: install
 	.venv/bin/ruff check .

@@ -1,18 +1,40 @@
-import gc
 import io
 import os
+import shutil
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 import torch
+from filelock import FileLock
 from hypothesis import settings as hypothesis_settings
 
 import nmt
 from nmt.cli import main
+from nmt.runtime.tuning import loading_for_good
 from tests.helpers import DATA, pair, settings
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 hypothesis_settings.load_profile("seeded")
+
+
+SHARED = "NMT_TESTS_FOLDER"  # for what xdist's workers, and a pytest that a test starts, need make only once
+
+
+def pytest_configure(config):
+    """One thread per process, since the models are tiny and the processes many. Workers inherit the environment."""
+    os.environ.update(dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"], "1"))
+    torch.set_num_threads(1)
+    if SHARED not in os.environ:
+        os.environ[SHARED] = tempfile.mkdtemp(prefix="nmt-tests-")
+        config.add_cleanup(lambda: shutil.rmtree(os.environ.pop(SHARED)))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    with loading_for_good():  # or each full collection of garbage goes through all of torch and transformers
+        return (yield)
 
 
 def pytest_runtest_setup(item):
@@ -37,11 +59,9 @@ def emulated():
 
 @pytest.fixture(scope="session", autouse=True)
 def environment(tmp_path_factory):
-    """A cache of the tests' own, and one thread per process: the models are tiny and the processes many."""
+    """A cache of the tests' own."""
     os.environ.setdefault("HF_HOME", os.path.expanduser("~/.cache/huggingface"))  # noqa: PTH111
-    os.environ.update(XDG_CACHE_HOME=str(tmp_path_factory.mktemp("cache")), OMP_NUM_THREADS="1")
-    torch.set_num_threads(1)
-    gc.freeze()  # or each full collection goes through all of torch and transformers
+    os.environ.update(XDG_CACHE_HOME=str(tmp_path_factory.mktemp("cache")))
 
 
 @pytest.fixture(scope="session")
@@ -50,8 +70,8 @@ def tokenizer(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def trained(tmp_path_factory):
-    """The folder of a run that has half learnt to translate, so that beams still disagree."""
+def trained():
+    """The folder of a run that has half learnt to translate, so that beams still disagree. Leave it unchanged."""
     overrides = (
         "model.d_model=64",
         "model.decoder_layers=2",
@@ -59,7 +79,9 @@ def trained(tmp_path_factory):
         "train.lr=0.006",
         "train.batch_tokens=512",
     )
-    return nmt.finetune(settings(tmp_path_factory.mktemp("trained"), *overrides, dev=[pair("dev")])).folder
+    folder = Path(os.environ[SHARED], "half-learnt")
+    with FileLock(folder.with_suffix(".lock")):
+        return nmt.finetune(settings(folder, *overrides, dev=[pair("dev")])).folder  # at once, if it is finished
 
 
 @pytest.fixture

@@ -18,11 +18,6 @@ def pip(*arguments):
     subprocess.run([sys.executable, "-m", "pip", "--quiet", *arguments], check=True)
 
 
-def as_wheel(source):
-    pip("wheel", "--no-deps", "--wheel-dir", source / "dist", source)
-    return next((source / "dist").glob("*.whl"))
-
-
 def as_git_url(source):
     git = partial(subprocess.run, cwd=source, check=True, capture_output=True)
     for arguments in ("init", "add .", "-c user.name=test -c user.email=test@example.org commit --no-gpg-sign -m all"):
@@ -30,13 +25,13 @@ def as_git_url(source):
     return f"git+{source.as_uri()}"
 
 
-@pytest.mark.parametrize("packaged", [as_wheel, as_git_url])
-def test_an_installed_copy_trains_and_decodes_outside_the_checkout(tmp_path, packaged):
+def test_an_installed_copy_trains_and_decodes_outside_the_checkout(tmp_path):
+    """pip clones the repository, builds a wheel from the folder and installs that, so this covers all three forms."""
     source, site = tmp_path / "source", tmp_path / "site"
     shutil.copytree(ROOT / "nmt", source / "nmt", ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
-    pip("install", "--no-deps", "--target", site, packaged(source))
+    pip("install", "--no-deps", "--target", site, as_git_url(source))
     assert (site / "nmt" / "py.typed").exists()
 
     output = partial(subprocess.check_output, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)}, text=True)

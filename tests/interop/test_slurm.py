@@ -66,8 +66,9 @@ def test_a_job_that_is_preempted_with_a_grace_time_saves_and_is_requeued(job):
     assert Path("requests").read_text() == "requeue 4712\n"
 
 
-def test_a_save_at_the_time_limit_may_outlast_the_30_seconds_that_torchrun_allows(job):
-    with job("save", "33") as script:
+def test_a_save_at_the_time_limit_may_outlast_the_wait_that_torchrun_allows(job, monkeypatch):
+    monkeypatch.setenv("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", "1")  # in place of 30 seconds
+    with job("save", "3") as script:
         wait_for(Path("training").exists, script)
         script.send_signal(signal.SIGUSR1)
         script.wait(90)

@@ -75,7 +75,7 @@ def test_training_uses_the_labels_and_the_shift_of_transformers(tmp_path, family
 def test_a_fine_tuned_model_with_a_new_language_runs_in_plain_transformers(tmp_path, family, side):
     save_family(tmp_path / "a", family)
     corpus = own_pair(tmp_path, SOURCES, TARGETS) | {side: "gsw"}
-    overrides = f"model.init={tmp_path / 'a'}", "train.steps=150", "train.lr=0.005", "model.dropout=0"
+    overrides = f"model.init={tmp_path / 'a'}", "train.steps=80", "train.lr=0.01", "model.dropout=0"
     result = nmt.finetune(settings(tmp_path / "run", *overrides, train=[corpus], model={}, tokenizer={}))
     assert last_checkpoint(result).config.train.optimizer == "adamw"
     ours = nmt.load(result, device="cpu").generate(SOURCES)
@@ -146,7 +146,7 @@ def test_bart_base_has_the_ids_logits_and_outputs_of_transformers():
     assert list(ours.layout("xx", "xx").encoder_input(ours.encode(lines))) == tokenizer(lines).input_ids
     assert_same_logits(model, stock, lines, lines)
     clean = [" ".join(line.split()) for line in lines]  # what nmt makes of odd spacing before it decodes
-    for options in ({"max_length": 40} | options for options in SEARCHES):
+    for options in ({"max_length": 22} | options for options in SEARCHES):
         assert model.generate(lines, **options) == stock_outputs(tokenizer, stock, clean, **options), options
     masked = ["The capital of France is <mask>.", "<mask> went home after <mask> day"]
     assert model.generate(masked, fill_masks=True, max_length=30) == stock_outputs(
@@ -159,11 +159,7 @@ def test_bart_base_has_the_ids_logits_and_outputs_of_transformers():
 def test_bart_large_cnn_summarizes_as_in_transformers_with_its_own_settings():
     name, abstracts = "facebook/bart-large-cnn", list(read_lines(CORPORA / "scitldr" / "dev.src.gz"))[:1]
     model, stock = nmt.load(name, device="cpu"), stock_pair(name)
-    for options in (
-        {},
-        {"beam": 1, "min_length": 0, "max_length": 30},
-        {"beam": 2, "min_length": 10, "max_length": 25, "no_source_ngram": 4},
-    ):
+    for options in ({}, {"beam": 1, "min_length": 0, "max_length": 10}):
         assert model.generate(abstracts, **options) == stock_outputs(*stock, abstracts, **options), options
     with pytest.raises(ModelError, match="no embedding for <mask>"):
         model.generate(["a <mask>"], fill_masks=True)

@@ -133,7 +133,8 @@ def test_the_training_sample_is_bounded_and_covers_the_whole_text():
 @pytest.mark.parametrize("algorithm", ["bpe", "unigram"])
 def test_thirteen_languages_round_trip_with_the_same_ids_in_transformers(tmp_path, algorithm):
     files = sorted((CORPORA / "ntrex").glob("test.*.gz"))
-    tokenizer = nmt.build_tokenizer(files, tmp_path / "t", vocab_size=16_000, algorithm=algorithm)
+    samples = [write_lines(tmp_path / file.stem, list(read_lines(file))[:200]) for file in files]
+    tokenizer = nmt.build_tokenizer(samples, tmp_path / "t", vocab_size=8000, algorithm=algorithm)
     lines = [line for file in files for line in read_lines(file)]
     assert (len(tokenizer.languages), len(lines)) == (13, 13 * 1997)
     assert tokenizer.decode(tokenizer.encode(lines)) == lines

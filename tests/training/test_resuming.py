@@ -37,7 +37,7 @@ def timeless(run):
 )
 def test_a_signal_saves_and_the_resumed_run_ends_on_the_same_bits(tmp_path, stop, overrides):
     data = {"train": [pair("train"), {"text": str(DATA / "mono.de")}], "dev": [sample_pair(tmp_path, 5, "dev")]}
-    options = *overrides.split(), "train.log_every=3", "train.validate_every=2"
+    options = *overrides.split(), "train.log_every=3", "train.validate_every=2", "generate.max_length=8"
     straight = nmt.finetune(settings(tmp_path / "straight", *options, **data))
     for update in (7, 1):  # between validations, then with one due
         with during_update(update, lambda: os.kill(os.getpid(), stop)), pytest.raises(Interrupted) as interrupted:
@@ -172,6 +172,7 @@ def test_a_hidden_file_that_no_run_wrote_is_never_deleted(tmp_path):
 def test_patience_runs_out_at_the_same_step_after_a_resume(tmp_path):
     data = {"train": [sample_pair(tmp_path, 8)], "dev": [sample_pair(tmp_path, 8, "dev")]}
     options = "train.steps=400", "train.lr=0.03", "train.validate_every=10", "train.patience=3", "train.select_by=loss"
+    options += ("generate.max_length=4",)
     straight = nmt.finetune(settings(tmp_path / "straight", *options, **data))
     with during_update(straight.step - 15, lambda: os.kill(os.getpid(), signal.SIGTERM)), pytest.raises(Interrupted):
         nmt.finetune(settings(tmp_path / "run", *options, **data))

@@ -140,9 +140,8 @@ def test_a_5000_character_word_cannot_overflow_the_positions(tmp_path, caplog):
 def test_a_huge_dev_line_is_cut_reported_and_scored_against_the_whole_reference(trained, tmp_path, caplog, side):
     sides = [lines_of(path)[:5] for path in pair("dev").values()]
     sides[side][2] = " ".join(GIBBERISH)
-    result = nmt.finetune(
-        settings(tmp_path / "run", f"model.init={trained}", dev=[own_pair(tmp_path, *sides)], model={})
-    )
+    options = f"model.init={trained}", "generate.max_length=24"
+    result = nmt.finetune(settings(tmp_path / "run", *options, dev=[own_pair(tmp_path, *sides)], model={}))
     assert "1 line cut to the length limit (line 3)" in caplog.text
     assert result.scores["dev_chrf"] == nmt.evaluate(nmt.load(result).generate(sides[0]), sides[1]).values["chrf"]
 
@@ -229,6 +228,7 @@ def test_the_memory_estimate_covers_what_autograd_keeps(trained):
 
 def test_the_best_model_is_kept_and_patience_stops_the_run(tmp_path):
     overfitting = "train.steps=400", "train.lr=0.03", "train.validate_every=10", "train.patience=3", "train.keep=2"
+    overfitting += ("generate.max_length=4",)
     train, dev = sample_pair(tmp_path, 8), sample_pair(tmp_path, 8, "dev")
     result = nmt.finetune(settings(tmp_path / "run", *overfitting, "train.select_by=loss", train=[train], dev=[dev]))
     best = min(rows(result, "dev_loss"), key=lambda row: row["dev_loss"])["step"]

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from numbers import Real
 from pathlib import Path
 from statistics import fmean
@@ -52,6 +53,11 @@ class DevSet:
         self.metrics = list(dict.fromkeys([*map(str, asked), *task.metrics]))
         self.select_by = select_by or (_COPY_ADJUSTED if task.rewards_copying else [*task.metrics, "loss"][0])
         self.signed = False  # whether the log has said how its leading metric is computed
+
+    @cached_property
+    def references_source_bleu(self) -> float:
+        """How close the references themselves are to their sources."""
+        return evaluate(self.references, self.sources, self.direction.target, ["bleu"], quiet=True).values["bleu"]
 
 
 class Validator:
@@ -161,8 +167,8 @@ class Validator:
             dev.signed = True
         values = dict(scores.values)
         if copying:  # BLEU loses the share by which the outputs are closer to their sources than the references are
-            usual = evaluate(dev.references, dev.sources, language, ["bleu"], quiet=True).values["bleu"]
-            values[_COPY_ADJUSTED] = values["bleu"] * (1 - max(values["source_bleu"] - usual, 0) / 100)
+            excess = max(values["source_bleu"] - dev.references_source_bleu, 0)
+            values[_COPY_ADJUSTED] = values["bleu"] * (1 - excess / 100)
         if self._custom_metrics:
             with self._cluster.sync_errors():
                 custom = self._custom_scores(outputs, dev.references) if self._cluster.is_main else {}

@@ -7,6 +7,7 @@ from typing import Any
 
 import regex
 
+from nmt.data.sources.lines import is_blank
 from nmt.errors import DataError
 from nmt.in_memory import lines_of, rows_of, text_of
 from nmt.tokenizer.languages import UNSPACED
@@ -35,7 +36,7 @@ def references_of(column: Any) -> list[list[str]]:
             texts = [text_of(text, row, "references") for text in rows_of(value, f"references of row {row:,}")]
         else:
             texts = [text_of(value, row, "references")]
-        references.append([text for text in texts if text.strip()])
+        references.append([text for text in texts if not is_blank(text)])
     return references
 
 

@@ -220,7 +220,7 @@ RIGHT = [f"The old baker number {n} sells fresh bread at the market every day." 
 STUMPS = [" ".join(line.split()[:4]) for line in RIGHT]
 
 
-@pytest.mark.parametrize("blank", ["", " \t", None, float("nan")])
+@pytest.mark.parametrize("blank", ["", " \t", "\u200b\ufeff", None, float("nan")])
 def test_a_blank_alternative_is_no_reference(blank):
     scores = evaluate(STUMPS, [[blank, line] for line in RIGHT], "en")
 

@@ -29,7 +29,7 @@ from nmt.tokenizer.wrapper import Tokenizer
 # Examples sampled: for each direction, and over all of them as far as that leaves each its minimum.
 _MIN_SAMPLE, _MAX_SAMPLE, _TOTAL_SAMPLE = 100, 1000, 8000
 _SAMPLED_TOKENS = 256  # from the beginning of each
-_MIN_PARAGRAPHS = 2000  # examples from which on a model of single sentences is trusted to have learnt paragraphs
+_MIN_TO_RELEARN = 2000  # examples from which on a model is trusted to change a habit, such as that of single sentences
 _LETTERLESS_SHARE = 0.02  # a model that rewrites this share of its lines though they have no letters is meant to
 
 
@@ -115,19 +115,20 @@ def _training_text(
 ) -> TrainingText:
     sources, targets = sample.sources, tokenizer.target_side.decode(sample.targets)
     earlier = start.training_text(direction) if start else None
-    spelling = measured_spelling(sources, earlier.source if earlier else Spelling())
+    keeps_habits = earlier is not None and sample.examples < _MIN_TO_RELEARN
+    spelling = measured_spelling(sources, earlier.source if earlier else Spelling(), keeps_habits=keeps_habits)
     single_sentences = copies_letterless = False
     if TASKS[direction.task].by_sentence:
         paragraphs = sum(len(split_sentences(spelling.cleaned(line), direction.source)) > 1 for line in sources)
         was_trained = start and direction in known_directions(start.tokenizer, start.directions)
-        keeps_habit = was_trained and earlier and earlier.single_sentences and sample.examples < _MIN_PARAGRAPHS
-        single_sentences = bool(keeps_habit) or paragraphs < len(sources) / 2
+        stays_single = keeps_habits and was_trained and earlier and earlier.single_sentences
+        single_sentences = bool(stays_single) or paragraphs < len(sources) / 2
         pairs = zip(sources, targets, strict=True)
         rewritten = sum(not has_letters(source) and source.strip() != target.strip() for source, target in pairs)
         copies_letterless = rewritten <= _LETTERLESS_SHARE * len(sources)
     return TrainingText(
         source=spelling,
-        target=measured_spelling(targets, earlier.target if earlier else Spelling()),
+        target=measured_spelling(targets, earlier.target if earlier else Spelling(), keeps_habits=keeps_habits),
         single_sentences=single_sentences,
         copies_letterless=copies_letterless,
         long_line=int(np.percentile(list(map(len, sources)), 99)),

@@ -98,8 +98,11 @@ def _use(odd: str, run: "regex.Match[str]") -> str:
     return f"{name.partition(' ')[0]} U+{ord(odd):04X}"
 
 
-def measured_spelling(lines: Sequence[str], earlier: Spelling) -> Spelling:
-    """Of a sample of training text. `earlier` is what the model knew before, which holds where the sample is silent."""
+def measured_spelling(lines: Sequence[str], earlier: Spelling, *, keeps_habits: bool = False) -> Spelling:
+    """Of a sample of training text. `earlier` is what the model knew before, which holds where the sample is silent.
+
+    With `keeps_habits`, the text is too little to undo the model's full-width letters and margins by lacking them.
+    """
     text = "\n".join(lines)
     form = _form(lines) or earlier.form
     unseen = [v for v in earlier.variants if form == earlier.form and unicodedata.normalize(form, v) not in text]
@@ -109,14 +112,15 @@ def measured_spelling(lines: Sequence[str], earlier: Spelling) -> Spelling:
     line_break = max(breaks, key=breaks.__getitem__) if breaks.total() > _DELIBERATE * len(lines) else " "
     variants = tuple(sorted({*_variants(text, form), *unseen}))
     unused = {mark: other for mark, other in earlier.look_alikes if mark not in text}
+    margins = _margins(lines)
     return Spelling(
         form=form,
         variants=variants,
         kept=earlier.kept | kept,
         line_break=line_break,
         look_alikes=tuple(sorted((unused | _look_alikes(text)).items())),
-        full_width=bool(_FULL_WIDTH.search(text)),
-        margins=_margins(lines),
+        full_width=bool(_FULL_WIDTH.search(text)) or (keeps_habits and earlier.full_width),
+        margins=earlier.margins if keeps_habits and not any(margins) else margins,
     )
 
 

@@ -156,6 +156,13 @@ def test_what_training_used_on_purpose_is_saved_and_outlives_fine_tuning(describ
     assert text.target.cleaned(nfd("می\u200cخورم é")) == "میخورم é"
 
 
+@pytest.mark.parametrize(("pairs", "read"), [(8, " ３ dogs"), (2000, "3 dogs")])
+def test_only_a_large_corpus_undoes_the_margins_and_full_width_letters_that_a_model_knows(described, pairs, read):
+    first = described((EN_DE, [" ５ cats"], ["５ Katzen"])).info
+    text = described((EN_DE, ["A dog."] * pairs, ["Ein Hund."] * pairs), start=first).info.training_text(EN_DE)
+    assert text.source.laid_out(text.source.cleaned("３ dogs")) == read
+
+
 def test_without_a_record_the_vocabulary_shows_how_the_text_was_spelt(tmp_path):
     text = write_lines(tmp_path / "a.fa", [*PERSIAN, nfd("Tiếng Việt")] * 9)
     spelling = vocabulary_spelling(nmt.build_tokenizer([text], tmp_path / "t", vocab_size=330))

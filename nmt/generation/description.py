@@ -39,6 +39,9 @@ def beyond_transformers(info: ModelInfo) -> list[str]:
         "It takes a line's sentences one by one and rejoins them, since the model was trained on single sentences "
         "and would drop some of a paragraph.": any(text.single_sentences for text in texts),
         "It copies a line that has no letters.": any(text.copies_letterless for text in texts),
+        "It copies the number or bullet that leads a sentence.": any(
+            text.single_sentences and text.copies_letterless for text in texts
+        ),
         "It raises the output's length limit for an input longer than those in training.": any(
             info.output_limit_grows(direction.task) for direction in directions
         ),

@@ -32,6 +32,14 @@ _WITHIN_CJK_SENTENCE = regex.compile(r"(?<=[\p{Latin}\d])．\S|(?<=《[^》]{0,3
 _AFTER_A_QUOTATION = ("と", "って", "を", "が", "の", "に", ",")
 _DOTTED_ORDINALS = {"cs", "da", "de", "dsb", "et", "fi", "hr", "hsb", "hu", "is", "lv", "no", "pl", "sk", "sl", "tr"}
 
+# What leads an item of a list: 3. or 2.1. or 3) or (a) or a bullet. A dash may also open a line of dialogue.
+_MARKER = regex.compile(r"(?P<margin>\s*+)(?P<marker>(?:(?:\d{1,3}\.)+|\(?(?:\d{1,3}|[a-z])\)|[-*•◦▪●‣–—]) +)(?!\d)")
+_DATE_OR_RANK = regex.compile(  # where ordinals have a dot: "3. října", "3. Oktober"
+    r"\d+\. +(?:\p{Ll}|(?:Januar|Februar|März|April|Mai|Ju[nl]i|August|(?:Septem|Okto|Novem|Dezem)ber)\b)"
+)
+_ITEM_NUMBER = regex.compile(r"(?<!\S)(?P<number>\d{1,3})[.)] +(?=[^\p{Ll}\d])")
+_OPENS_LIST = regex.compile(r"(?<=\A|\n|[:.!?] )")
+
 _IS_CJK = regex.compile(f"[{_CJK}]")
 _ENDS_IN_CJK = regex.compile(rf"[{_CJK}][\p{{Pe}}\p{{Pf}}\"]*\Z", regex.REVERSE)
 _SPACE_FOR_A_STOP = regex.compile(r"(?<=[\p{Thai}\p{Lao}]) (?=[\p{Thai}\p{Lao}])(?![ๆໆ])")
@@ -43,7 +51,9 @@ def split_sentences(text: str, language: str, long_line: int | None = None) -> l
     Thai and Lao end sentences and phrases alike with a space, at which one of over `long_line` characters is divided.
     """
     sentences, start, seen, lettered = list[str](), 0, 0, False
-    for end in _boundaries(text, language):
+    items = _numbered_items(text)
+    ends = {*_boundaries(text, language), *(item.start() for item in items)} - {item.end() for item in items}
+    for end in sorted(ends):
         lettered, seen = lettered or has_letters(text[seen:end]), end
         if lettered:  # or it is the number of a list's item
             sentences.append(text[start:end])
@@ -57,6 +67,32 @@ def split_sentences(text: str, language: str, long_line: int | None = None) -> l
         for sentence in sentences
         for part in (_phrases(sentence, long_line // 2) if long_line and len(sentence) > long_line else [sentence])
     ]
+
+
+def without_marker(sentence: str, language: str) -> tuple[str, str]:
+    """The number or bullet that leads a sentence, with its space, and the sentence without it.
+
+    A model that has seen few lists would drop or alter it, so it is copied.
+    """
+    found = _MARKER.match(sentence)
+    if not (found and has_letters(sentence[found.end() :])):
+        return "", sentence
+    if primary_language(language) in _DOTTED_ORDINALS and _DATE_OR_RANK.match(sentence, found.end("margin")):
+        return "", sentence
+    return found["marker"], found["margin"] + sentence[found.end() :]
+
+
+def _numbered_items(text: str) -> list["regex.Match[str]"]:
+    """The numbers of lists within a line, as in "Do this: 1. Wash 2. Dry". A list counts up, and has two or more."""
+    lists: list[list[regex.Match[str]]] = []
+    for found in _ITEM_NUMBER.finditer(text):
+        if _DATE_OR_RANK.match(text, found.start()):
+            continue
+        if lists and int(found["number"]) == int(lists[-1][-1]["number"]) + 1:
+            lists[-1].append(found)
+        elif _OPENS_LIST.match(text, found.start()):
+            lists.append([found])
+    return [item for items in lists if len(items) > 1 for item in items]
 
 
 def _boundaries(text: str, language: str) -> Iterator[int]:

@@ -12,7 +12,7 @@ from nmt.data.report import Incidents
 from nmt.generation.generator import SequenceGenerator
 from nmt.generation.guidance import Guidance
 from nmt.generation.requests import Guide, Hypothesis
-from nmt.generation.sentences import join_sentences, split_sentences
+from nmt.generation.sentences import join_sentences, split_sentences, without_marker
 from nmt.models.training_text import TrainingText, has_letters
 from nmt.ragged import Ints, Ragged, positions_of, starts_of
 from nmt.runtime.randomness import fold_in
@@ -73,11 +73,17 @@ class TextGenerator:
         segments = segments_of(line, self.training_text, self.language, self.split)
         return list(map(self.training_text.source.laid_out, segments))
 
+    def _unmarked(self, segment: str) -> tuple[str, str]:
+        """What to copy to the output, and what the model reads."""
+        copies = self.split and self.training_text.single_sentences and self.training_text.copies_letterless
+        is_led = self.guidance and self.guidance.prefixes  # then the user says how outputs begin
+        return without_marker(segment, self.language) if copies and not is_led else ("", segment)
+
     def _generate(self, segments: Mapping[int, list[str]], incidents: Incidents) -> dict[int, list[Output]]:
         info, config = self.sequences.info, self.sequences.config
         counts = np.array(list(map(len, segments.values())))
         numbers, places = np.repeat(list(segments), counts), positions_of(counts)  # of each segment's line, and in it
-        texts = list(itertools.chain.from_iterable(segments.values()))
+        markers, texts = zip(*map(self._unmarked, itertools.chain.from_iterable(segments.values())), strict=True)
         encoded = (info.tokenizer.encode_with_masks if self.fill_masks else info.tokenizer.encode)(
             [self.prefix + text for text in texts]
         )
@@ -91,8 +97,8 @@ class TextGenerator:
 
         written = iter(self.sequences.texts(itertools.chain.from_iterable(found)))
         outputs = [
-            [_output(next(written), hypothesis, source, input_cut) for hypothesis in best]
-            for best, source, input_cut in zip(found, texts, is_cut.tolist(), strict=True)
+            [_output(marker + next(written), hypothesis, source, input_cut) for hypothesis in best]
+            for best, marker, source, input_cut in zip(found, markers, texts, is_cut.tolist(), strict=True)
         ]
         befell = {
             INPUT_CUT: is_cut.tolist(),

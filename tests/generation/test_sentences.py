@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nmt.data.sources.text import read_lines
-from nmt.generation.sentences import join_sentences, split_sentences
+from nmt.generation.sentences import join_sentences, split_sentences, without_marker
 from tests.helpers import CORPORA
 
 
@@ -14,6 +14,9 @@ from tests.helpers import CORPORA
         ("en", 'He said "I ran. |I fell." |"Why?" she asked... and left.'),
         ("en", 'He is 5" tall. |She is 6" tall.'),
         ("en", "1. Use ASP.NET or a.com/x?Y=1; it works. 😀"),
+        ("en", "Do this: |1. Buy milk |2. Read page 7. |3. Go."),
+        ("de", "1. Milch kaufen. |2. Brot kaufen. |3. Am 3. Mai oder 4. Juni gehen."),
+        ("de", "Er kam im 19. Jahrhundert und ging im 20. Jahrhundert."),
         ("en", "a man sits . |a dog runs ."),
         ("en", "A title\n|A sentence that\nis wrapped.\n|Another."),
         ("deu_Latn", "Am 3. Mai kam z. B. Hr. Müller. |„Er ging.“ |Gut."),
@@ -45,6 +48,19 @@ from tests.helpers import CORPORA
 )
 def test_sentences_end_where_a_reader_would_end_them(language, marked):
     assert split_sentences(marked.replace("|", ""), language) == [part.strip() for part in marked.split("|")]
+
+
+@pytest.mark.parametrize(
+    ("language", "marked"),
+    [
+        *(("en", text) for text in ("3. |go home.", "2.1. |Go.", "(a) |Go.", "4) |Go.", "• |Go.", "— |Yes.")),
+        *(("en", text) for text in ("|1.5 million came.", "|1984. A year.", "|- 5 degrees.", "|3 men sit.", "|1. 😀")),
+        *(("de", text) for text in ("3. |Milch kaufen.", "|3. Oktober: ein Feiertag.")),
+        ("cs", "|3. října přišel."),
+    ],
+)
+def test_a_lists_marker_is_told_from_a_number_that_belongs_to_the_sentence(language, marked):
+    assert without_marker(marked.replace("|", ""), language) == tuple(marked.split("|"))
 
 
 def test_a_bar_ends_a_hindi_sentence_and_a_title_does_not():

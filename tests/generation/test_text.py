@@ -55,6 +55,13 @@ def described(model, tmp_path):
     return describe
 
 
+def test_a_list_keeps_its_numbers_and_bullets(model):
+    first, second = model.generate(LINES[:2])
+    lists = [f"1. {LINES[0]} 2. {LINES[1]}", f"• {LINES[1]}"]
+    assert model.generate(lists) == [f"1. {first} 2. {second}", f"• {second}"]
+    assert model.generate(lists[1:], target_prefix="Ein")[0].startswith("Ein")
+
+
 def test_a_paragraph_gets_the_translations_of_all_its_sentences(model, described):
     paragraphs, each = [" ".join(LINES[:4]), "\n".join(LINES[4:])], model.generate(LINES)
     expected = [" ".join(each[:4]), " ".join(each[4:])]

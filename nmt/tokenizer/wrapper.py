@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import regex
@@ -27,6 +28,7 @@ Flags = NDArray[np.bool_]
 # In scripts without spaces every subword counts as a word, or a mask would hide whole sentences.
 _WORD_START = regex.compile(rf"[▁{UNSPACED}](?<!\p{{M}})|<0xE[3-9]>")  # also the first byte of a CJK character
 _BYTE_LEVEL_WORD_START = regex.compile("[Ġã-é]")  # how BART spells a space, and the first byte of a CJK character
+_LINES_FOR_THREADS = 32
 _FRAGILE = " A  x² ，\u200c é e\u0301 "  # what normalizers alter
 SENTINEL = regex.compile(r"▁?<extra_id_(\d+)>")  # mT5's begin with a space
 # What transformers' `clean_up_tokenization_spaces` replaces, in its order.
@@ -229,10 +231,10 @@ class Tokenizer:
         """The subwords of each line, without special tokens."""
         require_devanagari(lines, self.devanagari_languages)
         if self.segmenter and not self.looks_up_pieces:
-            return Ragged.from_lists(self.segmenter.encode(list(lines)))
+            return Ragged.from_lists(_segmented(self.segmenter, lines, int))
         if self.segmenter:
             ids, unknown = self._ids, self.unk_id
-            segmented = self.segmenter.encode(list(lines), out_type=str)
+            segmented = _segmented(self.segmenter, lines, str)
             encoded = Ragged.from_lists([[ids.get(piece, unknown) for piece in line] for line in segmented])
         else:
             encodings = self.backend.encode_batch_fast(lines, add_special_tokens=False)
@@ -289,6 +291,13 @@ class Tokenizer:
     @cached_property
     def segmenter(self) -> sentencepiece.SentencePieceProcessor | None:
         return sentencepiece.SentencePieceProcessor(model_proto=self.proto) if self.proto else None
+
+
+def _segmented(segmenter: sentencepiece.SentencePieceProcessor, lines: Sequence[str], kind: type) -> list[list[Any]]:
+    """For a list SentencePiece starts threads, which takes longer than to do a few lines."""
+    if len(lines) < _LINES_FOR_THREADS:
+        return [segmenter.encode(line, out_type=kind) for line in lines]
+    return segmenter.encode(list(lines), out_type=kind)
 
 
 def matching(pattern: "regex.Pattern[str]", pieces: Sequence[str]) -> Flags:

@@ -20,6 +20,7 @@ Search = Callable[[Network, Requests, TokenChoice, SearchConfig, Event], list[li
 
 # Limits on a batch whose size is not given.
 _BATCH_ROWS, _BATCH_LOGITS = {"cpu": 1024, "cuda": 4096}, {"cpu": 2**24, "cuda": 2**29}  # rows: inputs times beams
+_INT8_LOGITS = 2**21  # those kernels cost so little to call that it pays to stay in cache
 _BATCH_SOURCE_TOKENS = {"cpu": 8192, "cuda": 65536}
 _CPU_BYTES = 2**32  # if every output ran to the length limit; a GPU gives half of what it has free
 _ROWS_PER_THREAD = 24  # with fewer, threads do better to share each matmul
@@ -39,7 +40,7 @@ def search_in_batches(
     if len(requests) == 1:
         return search(network, requests, choice, config, Event())
     lengths, threads = requests.sources.lengths, 1
-    if not isinstance(members_of(network)[0], Transformer):
+    if _is_int8(network):
         threads = max(min(torch.get_num_threads(), len(requests), len(requests) * beams // _ROWS_PER_THREAD), 1)
 
     def work(waiting: Ints, stop: Event) -> dict[int, list[Hypothesis]]:
@@ -57,6 +58,10 @@ def search_in_batches(
     return [found[row] for row in range(len(requests))]
 
 
+def _is_int8(network: Network) -> bool:
+    return not isinstance(members_of(network)[0], Transformer)
+
+
 def _fitting(network: Network, beams: int, length: int, max_length: int, threads: int) -> int:
     each = 0
     for member in members_of(network):
@@ -64,5 +69,6 @@ def _fitting(network: Network, beams: int, length: int, max_length: int, threads
         each += bytes_per_input(member.config, beams, max_length, length, value_bytes)
     device = network.device.type
     budget = _CPU_BYTES // threads if device == "cpu" else free_memory(network.device) // 2
-    rows = min(_BATCH_ROWS[device], max(_BATCH_LOGITS[device] // network.config.vocab_size, 256))
+    logits = _INT8_LOGITS if _is_int8(network) else _BATCH_LOGITS[device]
+    rows = min(_BATCH_ROWS[device], max(logits // network.config.vocab_size, 256))
     return max(min(budget // each, rows // beams, _BATCH_SOURCE_TOKENS[device] // length), 1)

@@ -51,6 +51,7 @@ class Model:
     ) -> None:
         self.transformer, self.info, self.cluster = transformer, info, cluster
         self.precision, self.fast = precision, fast
+        self._latest: tuple[object, SequenceGenerator] | None = None
 
     def direction(self, source: str | None = None, target: str | None = None, prefix: str | None = None) -> Direction:
         return direction_for(self.info, source, target, prefix)
@@ -183,6 +184,18 @@ class Model:
 
     def _sequence_generator(
         self, direction: Direction, options: Mapping[str, Any], batch_size: int | None = None
+    ) -> SequenceGenerator:
+        """The latest is kept: to make one takes a tenth of the time of a sentence on a small model."""
+        key, latest = (
+            (id(self.info), id(self.transformer), self.fast, direction, repr(options), batch_size),
+            self._latest,
+        )
+        if not latest or latest[0] != key:
+            self._latest = latest = key, self._new_sequence_generator(direction, options, batch_size)
+        return latest[1]
+
+    def _new_sequence_generator(
+        self, direction: Direction, options: Mapping[str, Any], batch_size: int | None
     ) -> SequenceGenerator:
         require_supported(self.info)
         config, positions = self.info.search_for(direction.task).with_options(options), self.info.config.positions

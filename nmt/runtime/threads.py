@@ -42,6 +42,9 @@ def threaded_map(work: Callable[[Item, threading.Event], Result], items: Sequenc
 def parallel_for(work: Callable[[int, int], None], count: int, most_threads: int) -> None:
     """Calls `work(first, last)` on even shares of range(count)."""
     threads = min(torch.get_num_threads(), count, most_threads)
+    if threads == 1:
+        work(0, count)
+        return
     bounds = [count * share // threads for share in range(threads + 1)]
     others = [_pool(os.getpid()).submit(work, bounds[share], bounds[share + 1]) for share in range(1, threads)]
     work(0, bounds[1])

@@ -1,16 +1,15 @@
 """The compiled loops. Every array is contiguous, and rows of floats are padded with zeros to a multiple of PANEL.
 
-Importing this compiles them, which takes some seconds once; Numba keeps the result on disk. They release the GIL.
 Where a kernel takes `first` and `last`, it does that share of the work, so that threads can divide it.
 """
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
-import numba
 import numpy as np
+from numba import types
 from numpy.typing import NDArray
 
+from nmt.models.int8.compiling import FLAG, FLOAT, INT, floats, inlined, ints, kernel
 from nmt.models.int8.simd import (
     LANES,
     PANEL,
@@ -18,6 +17,7 @@ from nmt.models.int8.simd import (
     dot,
     full,
     full_panel,
+    get,
     int_panel,
     largest,
     load,
@@ -29,37 +29,18 @@ from nmt.models.int8.simd import (
     to_floats,
     to_ints,
     total,
+    totals,
 )
 from nmt.ragged import Ints
 
 Floats = NDArray[np.float32]
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 NO_ACTIVATION, RELU, GELU, SILU = range(4)
 _ROW_BLOCK = 128  # quantized rows that stay in cache while the weights pass by
-
-_FLOATS, _INTS = "float32[:, ::1]", "int64[::1]"
-_KV = "float32[:, :, :, ::1]"
+_CACHED_KEYS = 2**15  # floats that stay in cache, with as many values, while the queries pass by
 
 
-def _kernel(*argument_types: str) -> Callable[[Function], Function]:
-    def compiled(function: Function) -> Any:
-        signature = f"void({', '.join(argument_types)})"
-        try:
-            return numba.njit(signature, nogil=True, error_model="numpy", cache=True)(function)
-        except RuntimeError:  # no folder can be written to
-            return numba.njit(signature, nogil=True, error_model="numpy")(function)
-
-    return compiled
-
-
-def _helper(function: Function) -> Function:
-    """Only kernels can call it."""
-    options = {"error_model": "numpy", "forceinline": True, "no_cfunc_wrapper": True}
-    return numba.extending.register_jitable(**options)(function)
-
-
-@_helper
+@inlined
 def _exp(x: Any) -> Any:
     """To six digits, as 2^whole * 2^fraction. It keeps clear of infinity, and of the slow subnormal numbers."""
     exponent = minimum(full(100), maximum(full(-80), x * full(1.44269504)))
@@ -70,7 +51,7 @@ def _exp(x: Any) -> Any:
     return power * power_of_two(whole)
 
 
-@_helper
+@inlined
 def _row_maximum(x: Floats, row: int, width: int) -> Any:
     highest = full(-np.inf)
     for column in range(0, width, LANES):
@@ -78,7 +59,7 @@ def _row_maximum(x: Floats, row: int, width: int) -> Any:
     return largest(highest)
 
 
-@_helper
+@inlined
 def _quantize(x: Floats, row: int, quantized: NDArray[np.uint8], steps: Floats, place: int) -> None:
     """x[row] becomes step * (quantized[place] - zero point), and steps[place] these two."""
     low = high = zero = full(0)
@@ -93,13 +74,13 @@ def _quantize(x: Floats, row: int, quantized: NDArray[np.uint8], steps: Floats, 
         store(quantized, (place, column), to_ints(load(x, (row, column)) * inverse + zero_point))
 
 
-@_helper
+@inlined
 def _dequantized(sums: Any, steps: Floats, place: int, terms: Floats, column: int) -> Any:
     centred = to_floats(sums) - full_panel(steps[place, 1]) * load_panel(terms, (1, column))
     return centred * full_panel(steps[place, 0]) * load_panel(terms, (0, column)) + load_panel(terms, (2, column))
 
 
-@_helper
+@inlined
 def _activate(x: Floats, row: int, start: int, end: int, activation: int) -> None:
     """GELU, in its tanh form, and SiLU are both x * sigmoid(a * x + b * x^3)."""
     a, b = (1.59576912, 0.07135481) if activation == GELU else (1.0, 0.0)
@@ -112,7 +93,7 @@ def _activate(x: Floats, row: int, start: int, end: int, activation: int) -> Non
         store(x, (row, column), values)
 
 
-@_kernel(_FLOATS, "int32[:, :, ::1]", _FLOATS, "int64", "boolean", _FLOATS, "int64", "int64")
+@kernel(floats(2), ints(3, types.int32), floats(2), INT, FLAG, floats(2), INT, INT)
 def linear(
     x: Floats,
     weights: NDArray[np.int32],
@@ -160,7 +141,27 @@ def linear(
                 _activate(out, row, first * PANEL, last * PANEL, activation)
 
 
-@_kernel(_FLOATS, _FLOATS, "int64", "float64", "boolean", _FLOATS)
+@kernel(floats(2), ints(1), FLOAT, floats(2), ints(1), floats(2))
+def embed(table: Floats, ids: Ints, scale: float, position_table: Floats, positions: Ints, out: Floats) -> None:
+    for row in range(len(ids)):
+        if not 0 <= ids[row] < len(table) or 0 < len(position_table) <= positions[row]:
+            raise IndexError("A token or a position has no embedding.")
+        for column in range(0, out.shape[1], LANES):
+            values = load(table, (ids[row], column)) * full(scale)
+            if len(position_table):
+                values = values + load(position_table, (positions[row], column))
+            store(out, (row, column), values)
+
+
+@kernel(floats(2), floats(2))
+def multiply(x: Floats, factors: Floats) -> None:
+    """In place."""
+    for row in range(len(x)):
+        for column in range(0, x.shape[1], LANES):
+            store(x, (row, column), load(x, (row, column)) * load(factors, (row, column)))
+
+
+@kernel(floats(2), floats(2), INT, FLOAT, FLAG, floats(2))
 def norm(x: Floats, terms: Floats, width: int, eps: float, centres: bool, out: Floats) -> None:
     """LayerNorm if it `centres`, or else RMSNorm, over `width` columns. `terms` is [2, columns]: weight and bias."""
     for row in range(len(x)):
@@ -175,19 +176,54 @@ def norm(x: Floats, terms: Floats, width: int, eps: float, centres: bool, out: F
             store(out, (row, column), normal * load(terms, (0, column)) + load(terms, (1, column)))
 
 
-@_kernel(_FLOATS, "int64", _KV, "int64")
+@kernel(floats(2), INT, floats(4), INT)
 def write_kv(projected: Floats, start: int, kv: Floats, first_slot: int) -> None:
     """Copies each row's keys and values, from column `start` on, to a slot of `kv`: [2, heads, slots, head_dim]."""
-    _, heads, _, head_dim = kv.shape
+    parts, heads, _, head_dim = kv.shape
     for row in range(len(projected)):
-        for part in range(2):
+        for part in range(parts):
             for head in range(heads):
                 for i in range(0, head_dim, LANES):
                     column = start + (part * heads + head) * head_dim + i
                     store(kv, (part, head, first_slot + row, i), load(projected, (row, column)))
 
 
-@_kernel(_FLOATS, _KV, "int64[:, ::1]", _INTS, _INTS, _INTS, _FLOATS, _FLOATS, "int64", "int64")
+@inlined
+def _dot_keys(queries: Floats, row: int, kv: Floats, head: int, seen: Ints, count: int, scores: Floats) -> None:
+    head_dim = kv.shape[3]
+    for j in range(0, count, 4):
+        a = b = c = d = full(0)
+        s, t, u, v = get(seen, (j,)), get(seen, (j + 1,)), get(seen, (j + 2,)), get(seen, (j + 3,))
+        for i in range(0, head_dim, LANES):
+            query = load(queries, (row, head * head_dim + i))
+            a, b = a + query * load(kv, (0, head, s, i)), b + query * load(kv, (0, head, t, i))
+            c, d = c + query * load(kv, (0, head, u, i)), d + query * load(kv, (0, head, v, i))
+        store(scores, (head, j), totals(a, b, c, d))
+
+
+@inlined
+def _exponentiate(scores: Floats, head: int, count: int) -> Any:
+    """Returns the sum, by which a softmax would go on to divide."""
+    highest, sums = full(_row_maximum(scores, head, count)), full(0)
+    for j in range(0, count, LANES):
+        weights = _exp(load(scores, (head, j)) - highest)
+        store(scores, (head, j), weights)
+        sums = sums + weights
+    return total(sums)
+
+
+@inlined
+def _weighted_values(weights: Floats, kv: Floats, head: int, seen: Ints, count: int, i: int) -> Any:
+    a = b = c = d = full(0)
+    for j in range(0, count, 4):
+        a = a + full(get(weights, (head, j))) * load(kv, (1, head, get(seen, (j,)), i))
+        b = b + full(get(weights, (head, j + 1))) * load(kv, (1, head, get(seen, (j + 1,)), i))
+        c = c + full(get(weights, (head, j + 2))) * load(kv, (1, head, get(seen, (j + 2,)), i))
+        d = d + full(get(weights, (head, j + 3))) * load(kv, (1, head, get(seen, (j + 3,)), i))
+    return a + b + (c + d)
+
+
+@kernel(floats(2), floats(4), ints(2), ints(1), ints(1), ints(1), floats(2), floats(2), INT, INT)
 def attend(
     queries: Floats,
     kv: Floats,
@@ -205,46 +241,31 @@ def attend(
     Each row of `queries` begins with its scaled queries. `bias` is T5's: [heads, offsets from -n to n], or empty.
     Keys are taken four at a time. Past the end the last one is repeated, with a weight of nothing.
     """
-    head_dim, reach = kv.shape[3], bias.shape[1] // 2
-    scores = np.empty((1, slots.shape[1] + LANES), np.float32)
-    seen = np.empty(slots.shape[1] + 4, np.int64)
-    for head in range(first, last):
+    head_dim, longest, reach = kv.shape[3], slots.shape[1], bias.shape[1] // 2
+    scores, sums = np.empty((last, longest + LANES), np.float32), np.empty(last, np.float32)
+    seen = np.empty(longest + 4, np.int64)
+    # Heads go through each stage together, so that one's waits overlap another's work.
+    together = max(_CACHED_KEYS // (longest * head_dim), 1)
+    for start in range(first, last, together):
+        heads = range(start, min(start + together, last))
         for row in range(len(queries)):
-            count, start = counts[row], head * head_dim
+            count = counts[row]
             for j in range(count + 3):
-                seen[j] = slots[lists[row], min(j, count - 1)]
-            for j in range(0, count, 4):
-                a = b = c = d = full(0)
-                s, t, u, v = seen[j], seen[j + 1], seen[j + 2], seen[j + 3]
+                seen[j] = get(slots, (lists[row], min(j, count - 1)))
+            for head in heads:
+                _dot_keys(queries, row, kv, head, seen, count, scores)
+                for j in range(count if reach else 0):
+                    scores[head, j] += get(bias, (head, reach + min(max(j - positions[row], -reach), reach)))
+                store(scores, (head, count), full(-np.inf))
+            for head in heads:
+                sums[head] = _exponentiate(scores, head, count)
+            for head in heads:
+                scale = full(1 / sums[head])
                 for i in range(0, head_dim, LANES):
-                    query = load(queries, (row, start + i))
-                    a, b = a + query * load(kv, (0, head, s, i)), b + query * load(kv, (0, head, t, i))
-                    c, d = c + query * load(kv, (0, head, u, i)), d + query * load(kv, (0, head, v, i))
-                scores[0, j], scores[0, j + 1] = total(a), total(b)
-                scores[0, j + 2], scores[0, j + 3] = total(c), total(d)
-            if reach:
-                for j in range(count):
-                    scores[0, j] += bias[head, reach + min(max(j - positions[row], -reach), reach)]
-            store(scores, (0, count), full(-np.inf))
-
-            highest, sums = full(_row_maximum(scores, 0, count)), full(0)
-            for j in range(0, count, LANES):
-                weights = _exp(load(scores, (0, j)) - highest)
-                store(scores, (0, j), weights)
-                sums = sums + weights
-            scale = full(1 / total(sums))
-
-            for i in range(0, head_dim, LANES):
-                a = b = c = d = full(0)
-                for j in range(0, count, 4):
-                    a = a + full(scores[0, j]) * load(kv, (1, head, seen[j], i))
-                    b = b + full(scores[0, j + 1]) * load(kv, (1, head, seen[j + 1], i))
-                    c = c + full(scores[0, j + 2]) * load(kv, (1, head, seen[j + 2], i))
-                    d = d + full(scores[0, j + 3]) * load(kv, (1, head, seen[j + 3], i))
-                store(out, (row, start + i), (a + b + (c + d)) * scale)
+                    store(out, (row, head * head_dim + i), _weighted_values(scores, kv, head, seen, count, i) * scale)
 
 
-@_kernel(_FLOATS)
+@kernel(floats(2))
 def log_softmax(x: Floats) -> None:
     """In place."""
     for row in range(len(x)):
@@ -256,7 +277,7 @@ def log_softmax(x: Floats) -> None:
             store(x, (row, column), load(x, (row, column)) - normalizer)
 
 
-@_kernel(_FLOATS, _FLOATS, "int64[:, ::1]")
+@kernel(floats(2), floats(2), ints(2))
 def topk(x: Floats, values: Floats, ids: Ints) -> None:
     """Writes each row's largest values, in falling order, and their columns. A NaN counts as the largest."""
     last = values.shape[1] - 1

@@ -1,7 +1,6 @@
 """A vector type for Numba, so that kernels can say what stays in registers. LLVM maps it to the machine's own.
 
-Vectors add, subtract, multiply and divide. `load` and `store` check no bounds.
-Numba does not notice a change to this file: after one, delete the cached kernels in `__pycache__`.
+Vectors add, subtract, multiply and divide. `load`, `get` and `store` check no bounds.
 """
 
 import operator
@@ -86,6 +85,17 @@ full, full_panel, int_panel = _filler(types.float32, LANES), _filler(types.float
 
 
 @_operation
+def get(typing: Any, array: Any, index: Any) -> Any:
+    """`array[index]`, without the test for negative indices."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        element = context.get_value_type(array.dtype)
+        return builder.load(_address(context, builder, signature, arguments, element), typ=element)
+
+    return array.dtype(array, index), emit
+
+
+@_operation
 def store(typing: Any, array: Any, index: Any, vector: Vector) -> Any:
     """Integers are narrowed to the array's type."""
 
@@ -136,6 +146,22 @@ def _reduction(combine: Callable[..., Any]) -> Any:
 
 total = _reduction(lambda builder, a, b: builder.fadd(a, b))
 largest = _reduction(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+
+
+@_operation
+def totals(typing: Any, a: Vector, b: Vector, c: Vector, d: Vector) -> Any:
+    """The four totals as one vector, in half the instructions. Each round adds the halves of every part."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pairs = (_shuffled(builder, x, y, [*range(2 * LANES)]) for x, y in (arguments[:2], arguments[2:]))
+        value = _shuffled(builder, *pairs, [*range(4 * LANES)])
+        while half := value.type.count // 8:
+            lower = [2 * half * part + lane for part in range(4) for lane in range(half)]
+            upper = [lane + half for lane in lower]
+            value = builder.fadd(_shuffled(builder, value, value, lower), _shuffled(builder, value, value, upper))
+        return value
+
+    return Vector(a.dtype, 4)(a, b, c, d), emit
 
 
 @_operation

@@ -183,12 +183,14 @@ def test_every_setting_that_a_resumed_run_says_it_changes_does_change_the_weight
         )
         assert f"{name} changes from" in caplog.text
         assert not all(torch.equal(weights[key], plain[key]) for key in plain), name
-    # Those that remain are refused, follow from the weights, or are about validation or places.
+    # Those that remain are refused, follow from the weights, need a teacher, or are about validation or places.
     others = (
         {name for name in flatten(Config()) if name.startswith(("train.", "noise."))} - CHANGES.keys() - HOUSEKEEPING
     )
     assert others == {
         "noise.objective",
+        "train.distillation_temperature",
+        "train.distillation_weight",
         "train.reset_optimizer",
         "train.validate_every",
         "train.select_by",

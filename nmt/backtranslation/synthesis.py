@@ -95,7 +95,7 @@ def _translate(rows: list[Row], job: Job, model: Model) -> None:
     """Gives each row its source, and a reason if that is broken."""
     languages = job.direction.target, job.direction.source
     with _quiet_decoding():
-        outputs = list(model.stream([row["target"] for row in rows], *languages, split=False, **SEARCH))
+        outputs = list(model.stream([row["target"] for row in rows], *languages, **SEARCH))
     for row, [output, *_] in zip(rows, outputs, strict=True):
         row["source"] = output.text.replace("\0", "").strip()  # a model can write any byte, but no text file has NUL
         if reason := fault_in(replace(output, text=row["source"]), row["target"], job.length_ratio):

@@ -103,10 +103,10 @@ def _changed(request: Request, values: Mapping[str, Any]) -> Request:
 
 
 def _reverse_request(request: Request, start: Start, jobs: Sequence[Job], folder: Path) -> Request:
-    """It is validated only in the directions in which it will translate."""
+    """It is validated only in the directions in which it will translate. A teacher knows the other ones."""
     dev = [spec for spec in start.dev if any(spec.direction == job.direction for job in jobs)]
     corpora = {"data.train": reverse_corpora(start.train), "data.dev": reverse_corpora(dev)}
-    return _changed(request, {"output": str(folder), **corpora})
+    return _changed(request, {"output": str(folder), "model.teacher": None, **corpora})
 
 
 def _own_reverse(folder: Path) -> str:

@@ -144,6 +144,12 @@ def test_the_command_trains_the_reverse_model_from_the_starting_one(tmp_path, tr
     assert synthetic_pairs(tmp_path / "run")
 
 
+def test_a_reverse_model_that_has_learnt_nothing_stops_the_job_and_gets_no_teacher(tmp_path, finished):
+    with pytest.raises(RunError, match=r"No sentence of .*mono\.en gave a usable pair \(\d"):
+        nmt.backtranslate(job(tmp_path, f"model.teacher={finished[1]}", text=TEXT[:4]))
+    assert load_config(tmp_path / "run" / "reverse" / "config.yaml").model.teacher is None
+
+
 def test_what_cannot_work_is_refused_before_any_training(tmp_path, trained, finished):
     config = job(tmp_path)
     (tmp_path / "latin1.en").write_bytes(b"fine\n" * 9 + b"caf\xe9\n")

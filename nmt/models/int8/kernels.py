@@ -18,6 +18,7 @@ from nmt.models.int8.simd import (
     full,
     full_panel,
     get,
+    hadamard,
     int_panel,
     largest,
     load,
@@ -36,6 +37,7 @@ from nmt.ragged import Ints
 Floats = NDArray[np.float32]
 
 NO_ACTIVATION, RELU, GELU, SILU = range(4)
+ZERO_POINT = 128  # the instructions take inputs without a sign
 _ROW_BLOCK = 128  # quantized rows that stay in cache while the weights pass by
 _CACHED_KEYS = 2**15  # floats that stay in cache, with as many values, while the queries pass by
 
@@ -60,24 +62,28 @@ def _row_maximum(x: Floats, row: int, width: int) -> Any:
 
 
 @inlined
-def _quantize(x: Floats, row: int, quantized: NDArray[np.uint8], steps: Floats, place: int) -> None:
-    """x[row] becomes step * (quantized[place] - zero point), and steps[place] these two."""
-    low = high = zero = full(0)
+def _quantize(x: Floats, row: int, mixed: Floats, quantized: NDArray[np.uint8], place: int) -> Any:
+    """Writes x[row] to quantized[place], around ZERO_POINT, and returns the size of a step. `mixed` is scratch space.
+
+    The Hadamard transform spreads each outlier over its vector, which leaves the other values more levels. The weights
+    have been through its inverse.
+    """
+    highest = zero = full(0)
     for column in range(0, x.shape[1], LANES):
-        values = load(x, (row, column))
-        low, high = minimum(low, values), maximum(high, values)
-    below_zero = largest(zero - low)
-    step = (largest(high) + below_zero) / 254 + 1e-30  # of 255 steps, rounding the zero point may take one
-    steps[place, 0], steps[place, 1] = step, np.ceil(below_zero / step)
-    inverse, zero_point = full(1 / step), full(steps[place, 1])
+        values = hadamard(load(x, (row, column)))
+        store(mixed, (column,), values)
+        highest = maximum(highest, maximum(values, zero - values))
+    step = largest(highest) / 127 + 1e-30
+    inverse = full(1 / step)
     for column in range(0, x.shape[1], LANES):
-        store(quantized, (place, column), to_ints(load(x, (row, column)) * inverse + zero_point))
+        store(quantized, (place, column), to_ints(load(mixed, (column,)) * inverse + full(ZERO_POINT)))
+    return step
 
 
 @inlined
-def _dequantized(sums: Any, steps: Floats, place: int, terms: Floats, column: int) -> Any:
-    centred = to_floats(sums) - full_panel(steps[place, 1]) * load_panel(terms, (1, column))
-    return centred * full_panel(steps[place, 0]) * load_panel(terms, (0, column)) + load_panel(terms, (2, column))
+def _dequantized(sums: Any, step: float, terms: Floats, column: int) -> Any:
+    centred = to_floats(sums) - load_panel(terms, (1, column))
+    return centred * full_panel(step) * load_panel(terms, (0, column)) + load_panel(terms, (2, column))
 
 
 @inlined
@@ -107,15 +113,15 @@ def linear(
     """Writes or `adds` to `out`, [rows, outputs], for the panels from `first` to `last`. `x` is [rows, inputs].
 
     `weights` is [outputs / PANEL, inputs / 4, PANEL], with the bytes for four inputs in each element.
-    `terms` is [3, outputs]: each output's scale, the sum of its quantized weights, and its bias.
+    `terms` is [3, outputs]: each output's scale, what ZERO_POINT adds to its sum, and its bias.
     """
     block = min(len(x), _ROW_BLOCK)
-    quantized, steps = np.empty((block, x.shape[1]), np.uint8), np.empty((block, 2), np.float32)
-    packed = quantized.view(np.int32)
+    quantized, steps = np.empty((block, x.shape[1]), np.uint8), np.empty(block, np.float32)
+    packed, mixed = quantized.view(np.int32), np.empty(x.shape[1], np.float32)
     for start in range(0, len(x), _ROW_BLOCK):
         rows = min(len(x) - start, _ROW_BLOCK)
         for row in range(rows):
-            _quantize(x, start + row, quantized, steps, row)
+            steps[row] = _quantize(x, start + row, mixed, quantized, row)
         for panel in range(first, last):
             column = panel * PANEL
             for row in range(0, rows, 4):
@@ -131,7 +137,7 @@ def linear(
                         four = load_panel(weights, (panel, group, 0))
                         a, b = dot(a, packed[row, group], four), dot(b, packed[row + count - 1, group], four)
                 for place in range(row, row + count):
-                    result = _dequantized(a, steps, place, terms, column)
+                    result = _dequantized(a, steps[place], terms, column)
                     if adds:
                         result = result + load_panel(out, (start + place, column))
                     store(out, (start + place, column), result)
@@ -238,11 +244,13 @@ def attend(
 ) -> None:
     """For the heads from `first` to `last`. Row r attends to the keys in `slots[lists[r], :counts[r]]`.
 
-    Each row of `queries` begins with its scaled queries. `bias` is T5's: [heads, offsets from -n to n], or empty.
+    Each row of `queries` begins with its scaled queries. `bias` is T5's: [heads, offsets from -n to n - 1], or empty.
     Keys are taken four at a time. Past the end the last one is repeated, with a weight of nothing.
     """
     head_dim, longest, reach = kv.shape[3], slots.shape[1], bias.shape[1] // 2
-    scores, sums = np.empty((last, longest + LANES), np.float32), np.empty(last, np.float32)
+    scores, sums = np.zeros((last, longest + LANES), np.float32), np.empty(last, np.float32)
+    if 0 < reach < longest + LANES:
+        raise IndexError("A sequence is longer than the position bias reaches.")
     seen = np.empty(longest + 4, np.int64)
     # Heads go through each stage together, so that one's waits overlap another's work.
     together = max(_CACHED_KEYS // (longest * head_dim), 1)
@@ -254,8 +262,9 @@ def attend(
                 seen[j] = get(slots, (lists[row], min(j, count - 1)))
             for head in heads:
                 _dot_keys(queries, row, kv, head, seen, count, scores)
-                for j in range(count if reach else 0):
-                    scores[head, j] += get(bias, (head, reach + min(max(j - positions[row], -reach), reach)))
+                for j in range(0, count if reach else 0, LANES):
+                    biased = load(scores, (head, j)) + load(bias, (head, reach + j - positions[row]))
+                    store(scores, (head, j), biased)
                 store(scores, (head, count), full(-np.inf))
             for head in heads:
                 sums[head] = _exponentiate(scores, head, count)

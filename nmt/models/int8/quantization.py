@@ -1,6 +1,6 @@
 """From torch's weights to what the kernels take. Each output of a matmul has its own scale."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
@@ -19,6 +19,11 @@ Weights = tuple[Tensor, Tensor | None]  # [outputs, inputs], and a bias
 
 # The two forms of GELU differ by far less than rounding to int8 does.
 _ACTIVATIONS = {"gelu": kernels.GELU, "gelu_new": kernels.GELU, "relu": kernels.RELU, "silu": kernels.SILU}
+_INVERSE_HADAMARD = torch.tensor(
+    [[(-1) ** (i & j).bit_count() / LANES for i in range(LANES)] for j in range(LANES)], dtype=torch.float32
+)
+_SAMPLED_ROWS = 2048  # tell how large a matrix's columns are
+_FLOOR = 0.05  # keeps smoothing from blowing up a channel that is all but unused
 _QUANTIZED_AT_ONCE = 512  # rows of a matrix, which then stay in cache
 
 
@@ -42,9 +47,10 @@ def _quantized(weight: Tensor, bias: Tensor | None, padding: float) -> tuple[Ten
     terms[2] = padded(weight.new_zeros(outputs) if bias is None else bias, padding)
     for start in range(0, outputs, _QUANTIZED_AT_ONCE):
         rows = slice(start, min(start + _QUANTIZED_AT_ONCE, outputs))
-        scales = (weight[rows].abs().amax(1) / MAX_WEIGHT).clamp_(min=1e-20)
-        levels = (weight[rows] / scales[:, None]).round_()
-        bytes_[rows, :inputs], terms[0, rows], terms[1, rows] = levels, scales, levels.sum(1)
+        mixed = (padded(weight[rows]).view(-1, LANES) @ _INVERSE_HADAMARD).view(-1, bytes_.shape[1])
+        scales = (mixed.abs().amax(1) / MAX_WEIGHT).clamp_(min=1e-20)
+        levels = mixed.div_(scales[:, None]).round_()
+        bytes_[rows], terms[0, rows], terms[1, rows] = levels, scales, kernels.ZERO_POINT * levels.sum(1)
     return bytes_.view(torch.int32).unflatten(0, (-1, PANEL)).mT, terms
 
 
@@ -81,6 +87,35 @@ def layers_of(stack: transformer.Stack) -> list[transformer.Layer]:
     return [layer for layer in stack.layers if isinstance(layer, transformer.Layer)]
 
 
+def _smooth(norm: nn.Module, matrices: Sequence[Tensor]) -> None:
+    """Rescales each of a norm's outputs, and the columns that take it, so that both are equally uneven. In place.
+
+    T5 has a few channels that are far larger than the rest, and would leave those few levels. This is SmoothQuant
+    (Xiao et al., 2023), with the norm's weight standing in for measured activations.
+    """
+    gains = dict(norm.named_parameters())["weight"].abs()
+    columns = torch.cat([matrix[:: len(matrix) // _SAMPLED_ROWS + 1] for matrix in matrices]).square().mean(0).sqrt()
+    gains, columns = (x + _FLOOR * x.median() + 1e-12 for x in (gains, columns))
+    factors = (gains / columns).sqrt()
+    for parameter in norm.parameters():
+        parameter.div_(factors)
+    for matrix in matrices:
+        matrix.mul_(factors)
+
+
+def smooth(model: transformer.Transformer) -> Tensor:
+    """Smooths every norm that feeds matmuls alone, and no residual. Returns the output matrix to go with that."""
+    for layer in [*layers_of(model.encoder), *layers_of(model.decoder)] if model.config.pre_norm else []:
+        _smooth(layer.self_attn_layer_norm, [linear.weight for linear in layer.self_attn.projections("qkv")])
+        if hasattr(layer, "encoder_attn"):
+            _smooth(layer.encoder_attn_layer_norm, [layer.encoder_attn.q_proj.weight])
+        first = [layer.fc_gate, layer.fc_up] if layer.gated_ffn else [layer.fc1]
+        _smooth(layer.final_layer_norm, [linear.weight for linear in first])
+    matrix = model.output_matrix.clone()  # it may be the embedding table too
+    _smooth(model.decoder.layer_norm or layers_of(model.decoder)[-1].final_layer_norm, [matrix])
+    return matrix
+
+
 def quantized_stack(stack: transformer.Stack, table: Tensor, config: TransformerConfig) -> Stack:
     """`table` has the token embeddings, padded."""
     layers, empty = layers_of(stack), table.new_empty(0, 0)
@@ -96,6 +131,7 @@ def quantized_stack(stack: transformer.Stack, table: Tensor, config: Transformer
         stack.layer_norm,
     ]
     positions, bias = stack.embed_positions, stack.position_bias
+    offsets = torch.arange(-config.positions - LANES, config.positions + LANES)
     return Stack(
         qkv=quantized(projection(layer.self_attn, "qkv") for layer in layers),
         self_out=quantized(_output_projection(layer.self_attn) for layer in layers),
@@ -107,9 +143,7 @@ def quantized_stack(stack: transformer.Stack, table: Tensor, config: Transformer
         norms=torch.stack([_norm_terms(norm, config.d_model) for norm in norms]).numpy(),
         table=table.numpy(),
         positions=padded(positions(torch.arange(config.positions)) if positions else empty).numpy(),
-        position_bias=(bias(torch.arange(-bias.max_distance, bias.max_distance + 1)) if bias else empty)
-        .contiguous()
-        .numpy(),
+        position_bias=(bias(offsets) if bias else empty).contiguous().numpy(),
         d_model=config.d_model,
         activation=_ACTIVATIONS[config.activation],
         embed_scale=float(stack.embed_scale),

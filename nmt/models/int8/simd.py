@@ -165,6 +165,21 @@ def totals(typing: Any, a: Vector, b: Vector, c: Vector, d: Vector) -> Any:
 
 
 @_operation
+def hadamard(typing: Any, vector: Vector) -> Any:
+    """The Walsh-Hadamard transform, without its scale. Of two lanes (a, b), it is (a + b, a - b)."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        [value], lanes = arguments, range(vector.lanes)
+        for distance in (1 << bit for bit in range(vector.lanes.bit_length() - 1)):
+            signs = ir.Constant(value.type, [-1.0 if lane & distance else 1.0 for lane in lanes])
+            partners = _shuffled(builder, value, value, [lane ^ distance for lane in lanes])
+            value = _call(builder, f"llvm.fmuladd.v{vector.lanes}f32", value.type, value, signs, partners)
+        return value
+
+    return vector(vector), emit
+
+
+@_operation
 def all_at_most(typing: Any, vector: Vector, limit: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         flags = builder.fcmp_ordered("<=", arguments[0], _repeated(builder, arguments[1], vector.lanes))

@@ -6,7 +6,7 @@ import torch
 from nmt.models.int8 import kernels
 from nmt.models.int8.forward import Keys, forward, project
 from nmt.models.int8.kernels import Floats
-from nmt.models.int8.quantization import layers_of, padded, projection, quantized, quantized_stack
+from nmt.models.int8.quantization import layers_of, padded, projection, quantized, quantized_stack, smooth
 from nmt.models.int8.simd import LANES
 from nmt.models.packing import rounded
 from nmt.models.transformer import Transformer
@@ -20,12 +20,14 @@ class Int8Transformer:
     device = torch.device("cpu")
 
     def __init__(self, model: Transformer) -> None:
+        """It changes `model`."""
         self.config = config = model.config
+        output_matrix = smooth(model)
         table, source_table = padded(model.shared.weight), model.encoder.embed_tokens
         self._encoder = quantized_stack(model.encoder, padded(source_table.weight) if source_table else table, config)
         self._decoder = quantized_stack(model.decoder, table, config)
         self._cross_kv = quantized(projection(layer.encoder_attn, "kv") for layer in layers_of(model.decoder))
-        self._output = quantized([(model.output_matrix, model.output_bias)], padding=-torch.inf)
+        self._output = quantized([(output_matrix, model.output_bias)], padding=-torch.inf)
         self._output.terms[0, 0] *= model.decoder.output_scale
         self._head_dim = rounded(config.head_dim, LANES)
 

@@ -11,7 +11,7 @@ from nmt.errors import ConfigError, suggestion
 
 InferencePrecision = Literal["auto", "bf16", "fp16", "fp32", "int8"]
 
-FAST_BEAM_THRESHOLD = 2.5
+FAST_BEAM_THRESHOLD = 2.0
 _MBR_EPSILON = 0.02  # as Freitag et al. (2023) advise
 _NO_SAMPLING = {"temperature": 1.0, "top_k": 0, "top_p": 1.0, "epsilon": 0.0}
 

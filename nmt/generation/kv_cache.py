@@ -33,7 +33,7 @@ from nmt.ragged import Ints, Ragged, ranks_in_runs
 from nmt.runtime.devices import to_device
 
 _STEPS_BETWEEN_COMPACTIONS = 8  # at least
-_SPARSE = 0.8  # with a lower share of live beams, a CPU gains by leaving the dead ones out of the matmuls
+_SPARSE = 0.93  # with a lower share of live beams, a CPU gains by leaving the dead ones out of the matmuls
 
 
 def bytes_per_input(
@@ -120,17 +120,18 @@ class KVCache:
         return torch.where(visible, self._shown, self._hidden_key)
 
     def _self_attn_mask(self, cells: Ints, new_slots: slice) -> Tensor:
-        """[inputs, 1 or heads, beams, slots]. Each cell, even an empty one, sees its own new slot."""
+        """[inputs, 1 or heads, beams, slots in use]. Each cell, even an empty one, sees its own new slot."""
         inputs, slots = self._slot_steps.shape
         visible = np.zeros((inputs, self._beams, slots), bool)
         by_cell = visible.reshape(-1, slots)
         by_cell[cells] = self._seen
         visible[:, :, new_slots] = np.eye(self._beams, dtype=bool)
         self._seen, self._slot_steps[:, new_slots] = by_cell[cells], self._step
-        mask = self._additive(self._on_device(visible[:, None]))
+        in_use = rounded(new_slots.stop, LENGTH_STEP)
+        mask = self._additive(self._on_device(visible[:, None, :, :in_use].copy()))
         if self._bias_by_distance is None:
             return mask
-        distances = np.minimum(self._step - self._slot_steps, self._bias_by_distance.shape[1] - 1)
+        distances = np.minimum(self._step - self._slot_steps[:, :in_use], self._bias_by_distance.shape[1] - 1)
         bias = self._bias_by_distance[:, self._on_device(distances)].transpose(0, 1).contiguous()
         return mask + bias[:, :, None]
 
@@ -181,7 +182,8 @@ class KVCache:
         qkv = qkv.permute(2, 0, 3, 1, 4)  # [3, inputs, heads, beams, head_dim]: an input's beams are its queries
         kv = self._self_attn_kv[block]
         kv[:, :, :, new_slots] = qkv[1:]
-        return self._to_rows(attend(qkv[0], kv[0], kv[1], mask, block.scale))
+        keys, values = kv[:, :, :, : mask.shape[3]]
+        return self._to_rows(attend(qkv[0], keys, values, mask, block.scale))
 
     def _cross_attn(self, block: Attention, x: Tensor) -> Tensor:
         queries = self._to_cells(block.q_proj(x)).view(-1, self._beams, block.heads, block.head_dim).transpose(1, 2)

@@ -28,7 +28,7 @@ from nmt.runtime.randomness import fold_in
 Scores = NDArray[np.float32]
 
 # A beam seldom catches up with a finished output, so against that it gets only this share of `beam_threshold`.
-_SHARE_BEHIND_FINISHED = 0.25
+_SHARE_BEHIND_FINISHED = 0.6
 
 
 def search(

@@ -37,7 +37,7 @@ PrecisionOption = Annotated[
 ]
 Fast = Annotated[bool, Option("--fast", help="This machine's quickest precision, and no beams that are far behind.")]
 Ensemble = Annotated[list[str] | None, Option(metavar="MODEL", help="Decodes together with MODEL; may be repeated.")]
-Mbr = Annotated[int | None, Option(metavar="N", help="Of N samples, take the one that agrees best with the others.")]
+Mbr = Annotated[int | None, Option(metavar="N", help="Take the output that agrees best with N samples, by chrF.")]
 TargetPrefix = Annotated[str | None, Option(metavar="TEXT", help="Each output begins with this.")]
 Terms = Annotated[str | None, Option(metavar="FILE", help="A glossary: source term, tab, target term.")]
 DeviceOption = Annotated[Device, Option(help="auto is the GPU, if there is one.")]

@@ -13,7 +13,7 @@ InferencePrecision = Literal["auto", "bf16", "fp16", "fp32", "int8"]
 
 FAST_BEAM_THRESHOLD = 2.0
 _MBR_EPSILON = 0.02  # as Freitag et al. (2023) advise
-_NO_SAMPLING = {"temperature": 1.0, "top_k": 0, "top_p": 1.0, "epsilon": 0.0}
+_NO_SAMPLING: dict[str, Any] = {"temperature": 1.0, "top_k": 0, "top_p": 1.0, "epsilon": 0.0}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +34,7 @@ class SearchConfig:
     n_best: int = 1  # outputs per input
     diverse: bool = False  # the n_best differ clearly: each is searched for anew, avoiding the wording of the others
     beam_threshold: float = 0.0  # a beam whose log-probability is this far behind the best is dropped; 0 keeps all
-    mbr: int = 0  # draw this many samples, and take those that agree best with the others, by chrF
+    mbr: int = 0  # draw this many samples, and take the outputs that agree best with them, by chrF
     sample: bool = False  # draw outputs at random instead of searching
     temperature: float = 1.0  # this and the next four are for sampling
     top_k: int = 0  # draw from this many likeliest subwords; 0 is all
@@ -74,6 +74,10 @@ class SearchConfig:
         """Sequences decoded side by side for each input: its beams, or its samples."""
         return self.n_best if self.sample else self.beam
 
+    def without_sampling(self) -> "SearchConfig":
+        """Plain beam search, with all its beams."""
+        return replace(self, **_NO_SAMPLING, sample=False, mbr=0, n_best=1, beam_threshold=0.0)
+
     def pruned(self) -> "SearchConfig":
         """For `--fast`. An n-best list needs the beams that have fallen behind."""
         return replace(self, beam_threshold=FAST_BEAM_THRESHOLD) if self.n_best == 1 or self.diverse else self
@@ -88,12 +92,10 @@ class SearchConfig:
                 raise ConfigError(f"{name} must be a {'whole ' * whole}number, got {value!r}.")
         given = {name: value for name, value in options.items() if value is not None}
         if given.get("mbr"):
-            if given.get("beam", 1) > 1:
-                raise ConfigError("mbr chooses among samples, and uses no beam. Give one or the other.")
             given = {"sample": True} | ({} if given.keys() & _NO_SAMPLING else {"epsilon": _MBR_EPSILON}) | given
         if given.get("diverse") and given.get("n_best", self.n_best) == 1:
             raise ConfigError("Say how many diverse outputs each input should get, with --n-best (in Python, n_best=).")
-        if given.get("sample") and given.get("beam", 1) > 1:
+        if given.get("sample") and given.get("beam", 1) > 1 and not given.get("mbr"):
             raise ConfigError("Sampling uses no beam. For several samples of each input, set n_best (--n-best).")
         implied: dict[str, Any] = {} if given.get("diverse") else {"beam": max(self.beam, given.get("n_best", 1))}
         if self.sample and not given.get("sample", "beam" not in given):  # searching, though the model would sample

@@ -1,5 +1,7 @@
 """How beams go on: by the best continuations of all, or each by a random one of its own."""
 
+import math
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -34,15 +36,15 @@ def best_tokens(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
 
 def sampled_tokens(scores: Tensor, config: SearchConfig, keys: Keys) -> Candidates:
     """One token for each row, with its score. The draw depends on the row's key, never on its batch."""
+    if config.epsilon:  # the likeliest token always stays
+        least = scores.amax(-1, keepdim=True).clamp_(max=math.log(config.epsilon))
+        scores = scores.masked_fill(scores < least, -torch.inf)
     ids, tempered = None, scores / config.temperature
     if config.top_k or config.top_p < 1:
         tempered, ids = best_tokens(tempered, config.top_k or scores.shape[-1])
     probabilities = tempered.softmax(-1).nan_to_num_()  # the constraints may ban every token
     if config.top_p < 1:
         probabilities *= probabilities.cumsum(-1) - probabilities < config.top_p
-    if config.epsilon:  # the likeliest token always stays
-        least = torch.minimum(config.epsilon * probabilities.sum(-1), probabilities.amax(-1))
-        probabilities.masked_fill_(probabilities < least[:, None], 0)
     cumulative = probabilities.cumsum(-1)
     draws = (1 - torch.from_numpy(uniform(keys)[:, None])).to(cumulative.dtype)
     points = to_device(draws, scores.device) * cumulative[:, -1:]

@@ -16,7 +16,7 @@ from nmt.ragged import Ints
 from nmt.runtime.devices import to_device
 from nmt.tokenizer.wrapper import Flags
 
-_AVOIDANCE_COST = 1.0  # of repeating a bigram, in nats, for each time that a guide lists it
+_AVOIDANCE_COST = 0.5  # of repeating a bigram, in nats, for each time that a guide lists it
 
 
 @dataclass(frozen=True)

@@ -86,11 +86,14 @@ class SequenceGenerator:
             guides = [replace(requests.guides[row], avoided=self._bigrams(tried[row])) for row in rows]
             part = replace(part, guides=guides, keys=fold_in(part.keys, attempt))
             for row, [output] in zip(rows, self._best(part, config), strict=True):
-                tried[row].append(output)
                 texts = [text.casefold() for text in self.texts([output, *copies[row], *found[row]])]
                 if texts[0].strip() and (pairwise_chrf(texts)[0, 1:] < _ALIKE).all():
                     found[row].append(output)
-        return [outputs or tried[row][len(copies[row]) :][:1] for row, outputs in enumerate(found)]
+                # One that was too alike counts once for each failure so far.
+                tried[row] += [output] * (1 if output in found[row] else attempt + 1 - len(found[row]))
+        return [
+            sorted(outputs, key=_best_first) or tried[row][len(copies[row]) :][:1] for row, outputs in enumerate(found)
+        ]
 
     def _bigrams(self, hypotheses: Iterable[Hypothesis]) -> tuple[tuple[int, int], ...]:
         """Only those that lead to a new word: to avoid one within a word would be to misspell it."""
@@ -106,14 +109,18 @@ class SequenceGenerator:
         if not config.mbr:
             return self._with_terms(requests, config)
         samples = self._with_terms(requests, replace(config, n_best=config.mbr, mbr=0))
-        return [self._by_consensus(own)[: config.n_best] for own in samples]
+        searched = self._with_terms(requests, replace(config.without_sampling(), n_best=config.beam))
+        return [self._by_consensus(*both)[: config.n_best] for both in zip(samples, searched, strict=True)]
 
-    def _by_consensus(self, samples: list[Hypothesis]) -> list[Hypothesis]:
-        """Minimum Bayes risk: each distinct text, scored by its mean chrF against all the samples."""
-        texts = self.texts(samples)
-        counts, sample_of = Counter(texts), dict(zip(texts, samples, strict=True))
-        gains = pairwise_chrf(list(counts)) @ np.array(list(counts.values())) / len(samples)
-        scored = [replace(sample_of[text], score=gain) for text, gain in zip(counts, gains.tolist(), strict=True)]
+    def _by_consensus(self, samples: list[Hypothesis], searched: list[Hypothesis]) -> list[Hypothesis]:
+        """Minimum Bayes risk: each distinct text, scored by its mean chrF against the samples.
+
+        The beam search's outputs stand as candidates too, as a few dozen samples often hold none that is as good.
+        """
+        texts = self.texts(samples + searched)
+        votes, candidates = Counter(texts[: len(samples)]), dict(zip(texts, samples + searched, strict=True))
+        gains = pairwise_chrf(list(candidates)) @ np.array([votes[text] for text in candidates]) / len(samples)
+        scored = [replace(one, score=gain) for one, gain in zip(candidates.values(), gains.tolist(), strict=True)]
         return sorted(scored, key=_best_first)
 
     def _with_terms(self, requests: Requests, config: SearchConfig) -> Found:

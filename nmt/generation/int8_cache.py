@@ -4,6 +4,8 @@ A row has the list of its ancestors' slots, which attention follows. So dead bea
 reorders those lists alone.
 """
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -48,8 +50,8 @@ class Int8Cache:
         kernels.log_softmax(logits.numpy())
         return logits
 
-    def topk(self, scores: Tensor, count: int) -> Candidates:
+    def topk(self, scores: Tensor, count: int, floor: float = -math.inf) -> Candidates:
         x = scores.numpy()
         values, ids = np.empty((len(x), count), np.float32), np.empty((len(x), count), np.int64)
-        kernels.topk(x, values, ids)
+        kernels.topk(x, floor, values, ids)
         return values, ids

@@ -15,6 +15,7 @@ free ones are added for the next few steps. Cross-attention's keys and values ar
 The mask is kept on the host, so that nothing here waits for a GPU.
 """
 
+import math
 from functools import partial
 
 import numpy as np
@@ -110,7 +111,7 @@ class KVCache:
     def log_softmax(self, logits: Tensor) -> Tensor:
         return torch.log_softmax(logits, -1, out=logits)
 
-    def topk(self, scores: Tensor, count: int) -> Candidates:
+    def topk(self, scores: Tensor, count: int, floor: float = -math.inf) -> Candidates:
         return on_host(*best_tokens(scores, count))
 
     def _on_device(self, array: NDArray[np.generic]) -> Tensor:

@@ -1,5 +1,6 @@
 """What a search needs of a model: the next token's scores for each row. A row is one unfinished output."""
 
+import math
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -27,7 +28,8 @@ class Scorer(Protocol):
     def log_softmax(self, logits: Tensor) -> Tensor:
         """In place. This and the next are here because each kind of model has its own quickest way."""
 
-    def topk(self, scores: Tensor, count: int) -> Candidates: ...
+    def topk(self, scores: Tensor, count: int, floor: float = -math.inf) -> Candidates:
+        """Each row's best, in order. Those below `floor` may come as -inf, but for the first."""
 
 
 def start_scorer(network: Network, sources: Ragged, beams: int) -> Scorer:
@@ -61,5 +63,5 @@ class EnsembleScorer:
     def log_softmax(self, logits: Tensor) -> Tensor:
         return self._members[0].log_softmax(logits)
 
-    def topk(self, scores: Tensor, count: int) -> Candidates:
-        return self._members[0].topk(scores, count)
+    def topk(self, scores: Tensor, count: int, floor: float = -math.inf) -> Candidates:
+        return self._members[0].topk(scores, count, floor)

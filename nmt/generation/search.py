@@ -29,6 +29,7 @@ Scores = NDArray[np.float32]
 
 # A beam seldom catches up with a finished output, so against that it gets only this share of `beam_threshold`.
 _SHARE_BEHIND_FINISHED = 0.6
+_SHORTLIST = 100  # tokens, at most
 
 
 def search(
@@ -95,7 +96,13 @@ class Search(ABC):
 
     def sample(self, scores: Tensor, ranks: Ints, length: int) -> Candidates:
         """`ranks` tell an input's rows apart."""
-        return sampled_tokens(scores, self.config, fold_in(fold_in(self.requests.keys[self.inputs], length), ranks))
+        keys = fold_in(fold_in(self.requests.keys[self.inputs], length), ranks)
+        if self.config.epsilon * _SHORTLIST < 1:
+            return sampled_tokens(scores, self.config, keys)
+        # At most 1 / epsilon tokens can be likely enough, and to draw among those alone is far quicker.
+        best, ids = self.scorer.topk(scores, int(1 / self.config.epsilon), math.log(self.config.epsilon))
+        drawn, columns = sampled_tokens(torch.from_numpy(best), self.config, keys)
+        return drawn, np.take_along_axis(ids, columns, axis=1)
 
     def ends(self, ids: Ints, inputs: Ints, length: int) -> NDArray[np.bool_]:
         """Which of `ids`, [len(inputs), candidates], would be the last of their output."""

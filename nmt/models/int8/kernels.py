@@ -286,19 +286,22 @@ def log_softmax(x: Floats) -> None:
             store(x, (row, column), load(x, (row, column)) - normalizer)
 
 
-@kernel(floats(2), floats(2), ints(2))
-def topk(x: Floats, values: Floats, ids: Ints) -> None:
-    """Writes each row's largest values, in falling order, and their columns. A NaN counts as the largest."""
+@kernel(floats(2), FLOAT, floats(2), ints(2))
+def topk(x: Floats, floor: float, values: Floats, ids: Ints) -> None:
+    """Writes each row's largest values, in falling order, and their columns. A NaN counts as the largest.
+
+    Values below `floor` may be left out, but for the very largest.
+    """
     last = values.shape[1] - 1
     for row in range(len(x)):
         for rank in range(last + 1):
             values[row, rank], ids[row, rank] = -np.inf, 0
         for start in range(0, x.shape[1], LANES):
-            if all_at_most(load(x, (row, start)), values[row, last]):
+            if all_at_most(load(x, (row, start)), max(values[row, last], min(floor, values[row, 0]))):
                 continue
             for column in range(start, start + LANES):
                 value, rank = x[row, column], last
-                if value <= values[row, last]:
+                if value <= max(values[row, last], min(floor, values[row, 0])):
                     continue
                 while rank and not value <= values[row, rank - 1]:
                     values[row, rank], ids[row, rank] = values[row, rank - 1], ids[row, rank - 1]

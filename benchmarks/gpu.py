@@ -21,7 +21,7 @@ import torch
 
 import nmt
 from benchmarks.common import machine, options, report, seconds_of
-from benchmarks.decoding.__main__ import commands
+from benchmarks.decoding.contestants import decoder
 from benchmarks.training.__main__ import figures, ours, theirs
 from benchmarks.training.workloads import PAIRS, WORKLOADS, prepare
 from nmt.data.sources.text import read_lines
@@ -91,7 +91,7 @@ def decoding(arguments, contestant):
     )
     precision = choose_precision("auto", torch.device(arguments.device))
     job = {"max_length": 100, "min_length": 0, "prefix": "", "batch": 256}
-    decode, _ = commands(contestant, precision, arguments.device, folder, job, ("", ""))
+    decode = decoder(contestant, precision, arguments.device, folder, job)
     decode(lines[:8])
     seconds, outputs = seconds_of(lambda: decode(lines))
     return {"lines/s": len(lines) / seconds, "BLEU": nmt.evaluate(outputs, references, metrics=["bleu"]).values["bleu"]}

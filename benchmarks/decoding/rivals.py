@@ -4,7 +4,6 @@ As a command: python -m benchmarks.decoding.rivals KIND PRECISION DEVICE FOLDER 
 """
 
 import json
-import os
 import sys
 from pathlib import Path
 
@@ -39,18 +38,19 @@ def with_ctranslate2(folder, precision, device, job):
 
     tokenizer = tokenizers.Tokenizer.from_file(f"{folder}/tokenizer.json")
     kind = {"fp32": "float32", "int8": "int8"}[precision]
-    translator = ctranslate2.Translator(str(folder), device, compute_type=kind, intra_threads=os.cpu_count())
+    threads = {"inter_threads": job["workers"], "intra_threads": job["threads"]}
+    translator = ctranslate2.Translator(str(folder), device, compute_type=kind, **threads)
 
     def decode(lines):
         results = translator.translate_batch(
-            [encoding.tokens for encoding in tokenizer.encode_batch([job["prefix"] + line for line in lines])],
+            [tokenizer.encode(job["prefix"] + line).tokens for line in lines],
             [job["target_prefix"]] * len(lines),
             beam_size=4,
             max_batch_size=job["batch"],
             max_decoding_length=job["max_length"] - 1,
             min_decoding_length=max(job["min_length"] - 1, 0),
         )
-        return tokenizer.decode_batch([list(map(tokenizer.token_to_id, result.hypotheses[0])) for result in results])
+        return [tokenizer.decode(list(map(tokenizer.token_to_id, result.hypotheses[0]))) for result in results]
 
     return decode
 

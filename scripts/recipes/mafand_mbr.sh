@@ -1,0 +1,11 @@
+#!/usr/bin/env bash
+# Beam search against minimum Bayes risk, on three small sets of news: mafand_mbr.sh DATA RUNS [SETTING]...
+source "$(dirname "$0")/common.sh"
+
+for pair in fr-bam fr-wol en-yor; do
+    from=${pair%-*} to=${pair#*-}
+    train "mafand/$to" "$from" "$to" "$pair" "${@:3}"
+    score "mafand/$to" "$from" "$to" "$pair"
+    echo "With --mbr 32"
+    score "mafand/$to" "$from" "$to" "$pair" --mbr 32 --precision int8
+done

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nmt.cleaning.aligner import Pairs
 from nmt.cleaning.misalignment import Evidence
 from nmt.cleaning.search import mark_misaligned
 from nmt.cleaning.writing import write_cleaned
 from nmt.config.schema import CorpusConfig, DataConfig, TokenizerConfig
 from nmt.config.tasks import TaskName
+from nmt.data.alignment.model1 import Pairs
 from nmt.data.cache import Cache
 from nmt.data.checks.arrays import Floats
 from nmt.data.checks.scan import Scan, Verdict

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from nmt.cleaning.aligner import Aligner, Pairs
+from nmt.data.alignment.model1 import Aligner, Pairs
 from nmt.data.checks.arrays import Floats, center_and_spread
 from nmt.data.checks.subwords import Subwords
 

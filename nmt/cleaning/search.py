@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from nmt.cleaning.aligner import MAX_LINE_UNITS, Pairs
 from nmt.cleaning.misalignment import FOLDS, Evidence, PairScorer, choose_threshold
+from nmt.data.alignment.model1 import MAX_LINE_UNITS, Pairs
 from nmt.data.checks.arrays import Floats
 from nmt.data.checks.scan import Scan, Verdict
 from nmt.data.checks.subwords import Side

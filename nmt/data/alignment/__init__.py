@@ -1,0 +1,1 @@
+"""Which words of a pair translate each other."""

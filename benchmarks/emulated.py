@@ -20,7 +20,8 @@ from benchmarks.shapes import filled_tokenizer
 from nmt.config.request import Request
 from nmt.config.search import SearchConfig
 from nmt.generation.constraints import TokenChoice
-from nmt.generation.search import Requests, search
+from nmt.generation.requests import Requests
+from nmt.generation.search import search
 from nmt.models.config import PRESETS, TransformerConfig
 from nmt.models.factory import create_model, meta_model
 from nmt.models.folder import save_model

@@ -18,8 +18,7 @@ from nmt.config.search import SearchConfig
 from nmt.errors import ModelError
 from nmt.generation.choice import Candidates, sampled_tokens
 from nmt.generation.constraints import Constraints, TokenChoice
-from nmt.generation.requests import Hypothesis as Hypothesis
-from nmt.generation.requests import Requests as Requests
+from nmt.generation.requests import Hypothesis, Requests
 from nmt.generation.scorer import start_scorer
 from nmt.models.ensemble import Network
 from nmt.ragged import Ints

@@ -13,7 +13,7 @@ from nmt.data.corpus import Corpus
 from nmt.data.spec import CorpusSpec
 from nmt.generation.description import beyond_transformers
 from nmt.generation.loops import is_loop
-from nmt.generation.search import Hypothesis
+from nmt.generation.requests import Hypothesis
 from nmt.generation.streaming import Pause
 from nmt.in_memory import InMemoryText
 from nmt.models.folder import read_info, save_info

@@ -9,10 +9,11 @@ from typing import TypeAlias
 
 import regex
 
-from nmt.data.sources.text import joined, read_rows
+from nmt.data.sources.columns import UnexpectedHeader
+from nmt.data.sources.text import read_aligned
 from nmt.errors import DataError
 from nmt.in_memory import text_of
-from nmt.tokenizer.languages import UNSPACED
+from nmt.tokenizer.languages import UNSPACED, best_match, is_standard
 from nmt.tokenizer.spelling import Spelling
 from nmt.tokenizer.wrapper import Tokenizer
 
@@ -49,7 +50,7 @@ class Term:
         )
 
 
-def read_terms(terms: Terms, languages: Iterable[str]) -> list[tuple[str, str]]:
+def read_terms(terms: Terms, languages: Sequence[str]) -> list[tuple[str, str]]:
     """Pairs of a source term and a target term. A file's first row may name the columns, as by their `languages`."""
     if isinstance(terms, Mapping):
         rows = [
@@ -59,7 +60,7 @@ def read_terms(terms: Terms, languages: Iterable[str]) -> list[tuple[str, str]]:
         ]
         name, headings = "the terms", set()
     elif isinstance(terms, str | Path):
-        rows = [(source, target) for source, target in joined(read_rows(f"{terms}#1", f"{terms}#2"))]
+        rows = _rows_of(terms, languages)
         name, headings = str(terms), _HEADINGS | set(languages)
     else:
         raise DataError(f"Give the terms as a file's name or as {{source: target}}, not as {type(terms).__name__}.")
@@ -72,6 +73,19 @@ def read_terms(terms: Terms, languages: Iterable[str]) -> list[tuple[str, str]]:
         if source and (pairs or not {source.casefold(), target.casefold()} <= headings or source == target):
             pairs.append((source, target))
     return pairs
+
+
+def _rows_of(file: str | Path, languages: Sequence[str]) -> list[tuple[str, str]]:
+    """The columns that a header names by the languages, or else the first two."""
+    try:
+        return list(zip(*read_aligned(f"{file}#1", f"{file}#2"), strict=True))
+    except UnexpectedHeader as header:
+        names = [name for name in header.names if name]
+        fields = [best_match(language, filter(is_standard, names)) or "" for language in languages]
+        fields = fields if all(fields) and len(set(fields)) == 2 else names[:2]
+        if len(fields) < 2:
+            raise DataError(f"The header of {file} must name two columns: source terms, then target terms.") from None
+        return list(zip(*read_aligned(f"{file}#{fields[0]}", f"{file}#{fields[1]}"), strict=True))
 
 
 class Glossary:

@@ -34,6 +34,14 @@ _COLUMN_WORDS = {
 }
 
 
+class UnexpectedHeader(DataError):
+    """A field was given by its number, but the table seems to name its columns."""
+
+    def __init__(self, message: str, names: Row = ()) -> None:
+        super().__init__(message)
+        self.names = names
+
+
 def is_blank_row(row: Row) -> bool:
     return all(map(is_blank, row))
 
@@ -68,9 +76,10 @@ def column_numbered(field: str, head: Sequence[Row], table: str) -> int:
     if len(below_title) > 1 and _is_header(first := below_title[0], below_title[1:]):
         names = [name for name in first[column:] + first if name and not name.isdecimal()]
         way_out = f"Name the field, as in {table}#{names[0]}" if names else "Give its columns names, or delete it"
-        raise DataError(
+        raise UnexpectedHeader(
             f"The first row of {table} looks like a header: {listed(first)}. {way_out}. "
-            "If that row is an example, put a header above it."
+            "If that row is an example, put a header above it.",
+            first,
         )
     numeric = _numeric_columns(rows)
     if len(rows) > 1 and column in numeric and len(rows[0]) - len(numeric) > 1:

@@ -11,6 +11,7 @@ g++ once and uses torch's private APIs. Installing it cannot be undone, so it is
 """
 
 import os
+import sys
 from pathlib import Path
 
 _FOLDER = Path(__file__).parent
@@ -20,3 +21,9 @@ def emulated_environment(gpus=1):
     """In it, every Python process has the device, torchrun's workers included."""
     paths = [str(_FOLDER / "site"), str(_FOLDER.parent.parent), *filter(None, [os.getenv("PYTHONPATH")])]
     return os.environ | {"PYTHONPATH": os.pathsep.join(paths), "FAKE_GPUS": str(gpus)}
+
+
+def gpu_test_command():
+    """For any GPU. It names the files that have GPU tests, since to import all the others would take seconds."""
+    files = [path for path in sorted(_FOLDER.parent.rglob("test_*.py")) if b"mark.gpu" in path.read_bytes()]
+    return [sys.executable, "-m", "pytest", "-q", "-m", "gpu", "--tb=short", "-p", "no:cacheprovider", *files]

@@ -37,7 +37,7 @@ class Gpu:
 
     def wait(self, cause):
         frame = sys._getframe(1)
-        while frame.f_back and {"fakecuda", "torch"}.intersection(Path(frame.f_code.co_filename).parts):
+        while frame.f_back and {"fakecuda", "torch"}.intersection(frame.f_code.co_filename.split("/")):
             frame = frame.f_back
         self.syncs[f"{cause} at {Path(frame.f_code.co_filename).name}:{frame.f_lineno}"] += 1
 
@@ -62,13 +62,29 @@ def on_device(x, into=None):
     memory = x.untyped_storage()
     gpu.allocate(memory.nbytes())
     storage = torch._C._construct_storage_from_data_pointer(memory.data_ptr(), CUDA, memory.nbytes())
-    storage.host = memory
-    weakref.finalize(storage, gpu.allocate, -memory.nbytes())
+    storage.host, storage.held = memory, (held := [memory.nbytes()])
+    weakref.finalize(storage, lambda: gpu.allocate(-held[0]))
     into = _empty(x.dtype) if into is None else into
     torch.ops.aten.set_.source_Storage_storage_offset._op_dk(
         CPU_KEY, into, storage, x.storage_offset(), x.shape, x.stride()
     )
     return into
+
+
+def storage_size(storage):
+    return storage.held[0] if hasattr(storage, "held") else storage.nbytes()
+
+
+def resize_storage(storage, size):
+    """FSDP frees a tensor's memory and takes it again. Here it stays, as NaN, but is not counted meanwhile."""
+    if not hasattr(storage, "held"):
+        return torch._C.StorageBase.resize_(storage, size)
+    assert size in (0, storage.host.nbytes())
+    gpu.allocate(size - storage.held[0])
+    storage.held[0] = size
+    if gpu.computes:
+        storage.host.fill_(255)
+    return storage
 
 
 class _Seed(torch.Tensor):

@@ -14,10 +14,14 @@ import torchgen
 from filelock import FileLock
 
 from tests.fakecuda import attention
-from tests.fakecuda.device import gpu
+from tests.fakecuda.device import gpu, resize_storage, storage_size
 from tests.fakecuda.kernels import collective, cuda_kernel, pin_memory, rms_norm_backward
 
 _CPU_ATTENTION = "_scaled_dot_product_flash_attention_for_cpu"
+_COLLECTIVES = (
+    *("allreduce_", "broadcast_", "allgather_"),
+    *("_allgather_base_", "_reduce_scatter_base_", "allgather_into_tensor_coalesced_"),
+)
 _aten, _c10d = torch.library.Library("aten", "IMPL"), torch.library.Library("c10d", "IMPL")
 
 
@@ -30,6 +34,7 @@ def install():
     torch.distributed.init_process_group = lambda backend=None, **options: init_process_group("gloo", **options)
     torch.distributed.Logger.set_runtime_stats_and_log = lambda _: None  # it needs CUDA events
     torch.Tensor.pin_memory = pin_memory
+    torch.UntypedStorage.size, torch.UntypedStorage.resize_ = storage_size, resize_storage
     torch.autograd.set_multithreading_enabled(False)
 
 
@@ -55,7 +60,7 @@ def _register_kernels():
     _aten.impl("_flash_attention_forward", attention.varlen, "CPU")
     _aten.impl("_flash_attention_backward", attention.varlen_backward, "CPU")
     _aten.impl("_fused_rms_norm_backward", rms_norm_backward, "CPU")
-    for name in ("allreduce_", "broadcast_", "allgather_"):
+    for name in _COLLECTIVES:
         _c10d.impl(name, collective(getattr(torch.ops.c10d, name).default), "CUDA")
 
 
@@ -80,6 +85,9 @@ def _answer_for_the_gpu():
     torch.cuda.memory_allocated = torch.cuda.memory_reserved = lambda *_: gpu.used
     torch.cuda.max_memory_allocated = lambda *_: gpu.peak
     torch.cuda.mem_get_info = lambda *_: (gpu.total_memory - gpu.used, gpu.total_memory)
+    # All work is done at once, so there is nothing for streams and events to order.
+    torch.cuda.Stream, torch.cuda.Event = torch.cpu.Stream, torch.cpu.Event
+    torch.cuda.stream, torch.cuda.current_stream = torch.cpu.stream, torch.cpu.current_stream
     # Random numbers come from the CPU's generator.
     torch.cuda.get_rng_state = lambda *_: torch.get_rng_state()
     torch.cuda.set_rng_state = lambda state, *_: torch.set_rng_state(state)

@@ -1,7 +1,9 @@
 """CUDA kernels that check their arguments as real ones do, are counted, and run the CPU's."""
 
+import functools
+from typing import NamedTuple
+
 import torch
-from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from tests.fakecuda.device import CPU_KEY, gpu, on_device, on_host
 
@@ -20,12 +22,12 @@ def cuda_kernel(op):
     tensor_places = [i for i, p in enumerate(parameters) if str(p.type) == "Tensor"]
 
     def kernel(*args, **kwargs):
-        operands = tree_leaves((args[:1], args[2:]) if name in _INDEXING else (args, kwargs))
+        operands = _flattened([*args[:1], *args[2:]] if name in _INDEXING else [*args, *kwargs.values()])
         if name != "copy_" and any(map(_belongs_to_the_cpu, operands)):
             raise RuntimeError(f"Expected all tensors to be on the same device, but {op} got cuda:0 and cpu")
         _count(name, args, operands)
         with torch._C._AutoDispatchBelowADInplaceOrView(), torch._C._DisableAutocast():
-            host_args, host_kwargs = tree_map(on_host, (args, kwargs))
+            host_args, host_kwargs = _mapped(on_host, args), {key: _mapped(on_host, x) for key, x in kwargs.items()}
             # A Python number in a tensor's place is taken only by another overload.
             has_numbers = any(isinstance(args[i], int | float) for i in tensor_places if i < len(args))
             function = op.overloadpacket if has_numbers else op
@@ -36,7 +38,7 @@ def cuda_kernel(op):
             else:
                 result = function(*host_args, **host_kwargs)
             if not written:
-                return tree_map(on_device, result)
+                return _mapped(on_device, result)
             outs = [(args[i], host_args[i]) if i < len(args) else (kwargs[n], host_kwargs[n]) for i, n in written]
             for out, twin in outs:
                 if isinstance(out, torch.Tensor) and out.is_cuda and out.shape != twin.shape:  # it was resized
@@ -45,6 +47,17 @@ def cuda_kernel(op):
         return returned[0] if len(returned) == 1 else returned or None
 
     return kernel
+
+
+def _mapped(function, x):
+    """Operators take and give only lists and tuples. torch's tree_map would cost more than a small kernel."""
+    if isinstance(x, list | tuple):
+        return (list if isinstance(x, list) else tuple)([_mapped(function, item) for item in x])
+    return function(x)
+
+
+def _flattened(arguments):
+    return [item for x in arguments for item in (x if isinstance(x, list | tuple) else [x])]
 
 
 def _belongs_to_the_cpu(x):
@@ -82,18 +95,37 @@ def _is_large(x):
     return isinstance(x, torch.Tensor) and x.is_floating_point() and x.numel() > _ALWAYS_COMPUTED
 
 
+class _Layout(NamedTuple):
+    shape: tuple
+    stride: tuple
+    dtype: torch.dtype
+
+
 def _allocated(function, args, kwargs):
     """The result's memory. Large floating-point tensors stay untouched, and so cost the host nothing."""
 
-    def meta(x):
-        return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="meta")
+    def described(x):
+        if isinstance(x, list | tuple):
+            return tuple(map(described, x))
+        return _Layout(x.shape, x.stride(), x.dtype) if isinstance(x, torch.Tensor) else x
 
     def real(x):
+        if not isinstance(x, torch.Tensor):
+            return x
         tensor = torch.empty_strided(x.shape, x.stride(), dtype=x.dtype)
         return tensor if _is_large(x) or x.dtype == torch.bool else tensor.zero_()
 
-    args, kwargs = tree_map_only(torch.Tensor, meta, (args, kwargs))
-    return tree_map_only(torch.Tensor, real, function(*args, **kwargs))
+    return _mapped(real, _meta_result(function, described(args), described([*kwargs.items()])))
+
+
+@functools.cache  # many of torch's meta kernels are in Python, and slow
+def _meta_result(function, args, kwargs):
+    def meta(x):
+        if isinstance(x, _Layout):
+            return torch.empty_strided(x.shape, x.stride, dtype=x.dtype, device="meta")
+        return list(map(meta, x)) if isinstance(x, tuple) else x
+
+    return function(*meta(args), **dict(meta(kwargs)))
 
 
 def collective(op):
@@ -101,7 +133,7 @@ def collective(op):
 
     def kernel(*args, **kwargs):
         gpu.launches[op._schema.name] += 1
-        result = op(*tree_map(on_host, args), **kwargs)
+        result = op(*_mapped(on_host, args), **kwargs)
         work = result[-1] if isinstance(result, tuple) else result
         torch.distributed.Work.unbox(work).wait()
         return (args[0], work) if isinstance(result, tuple) else work

@@ -1,19 +1,18 @@
 """Runs the GPU tests on the emulated device, and checks that the emulator objects to what a GPU would."""
 
 import subprocess
-import sys
 
 import pytest
 import torch
 
-from tests.fakecuda import emulated_environment
+from tests.fakecuda import emulated_environment, gpu_test_command
 from tests.helpers import ROOT
 
 
 @pytest.mark.slow
 @pytest.mark.skipif(torch.version.cuda is not None, reason="the emulator needs a CPU build of torch")
 def test_the_gpu_tests_pass_on_two_emulated_gpus(tmp_path):
-    line = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", "-p", "no:cacheprovider", f"--basetemp={tmp_path}"]
+    line = [*gpu_test_command(), f"--basetemp={tmp_path}"]
     result = subprocess.run(line, cwd=ROOT, env=emulated_environment(gpus=2), capture_output=True, encoding="utf-8")
     assert result.returncode == 0, result.stdout + result.stderr
     assert "skipped" not in result.stdout.splitlines()[-1]

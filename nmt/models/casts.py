@@ -1,11 +1,11 @@
 """Casts a layer's weights to half precision in one launch, where autocast takes two for each tensor.
 
-By the layer and not for the whole model, so that DDP still exchanges gradients while the backward pass goes on, and
-activation checkpointing keeps no copy of the weights.
+The copies serve all micro-batches of an update. They are made by the layer and not for the whole model, so that DDP
+still exchanges gradients while the backward pass goes on, and activation checkpointing need keep none.
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -16,9 +16,20 @@ from torch.nn import functional
 
 from nmt.models.attention import Attention, fused_parts
 
+Casts = dict[nn.Module, list[Tensor]]  # the copies of each module's weights
+
+
+def cast_once(kept: Casts | None, owner: nn.Module, cast: Callable[[], list[Tensor]]) -> list[Tensor]:
+    """Without anything to keep them in, the copies are made each time."""
+    if kept is None:
+        return cast()
+    if owner not in kept:
+        kept[owner] = cast()
+    return kept[owner]
+
 
 @contextmanager
-def cast_weights(layer: nn.Module, dtype: torch.dtype) -> Iterator[None]:
+def cast_weights(layer: nn.Module, dtype: torch.dtype, kept: Casts | None) -> Iterator[None]:
     """Within it, the layer's trained linear layers use copies in `dtype`. Those that `project` fuses share one."""
     alone = dict.fromkeys(filter(_is_trained_linear, layer.modules()))
     fused: dict[Attention, str] = {}
@@ -34,7 +45,8 @@ def cast_weights(layer: nn.Module, dtype: torch.dtype) -> Iterator[None]:
     groups |= {block: block.projections(parts) for block, parts in fused.items()}
     names = {owner: [name for name, _ in linears[0].named_parameters()] for owner, linears in groups.items()}
     stacks = [[getattr(linear, name) for linear in groups[owner]] for owner in groups for name in names[owner]]
-    copies = iter(_Cast.apply(dtype, list(map(len, stacks)), *itertools.chain(*stacks)) if stacks else ())
+    plain = cast_once(kept, layer, partial(_concatenated_copies, stacks, dtype))
+    copies = iter(_WithGradients.apply(plain, list(map(len, stacks)), *itertools.chain(*stacks)) if stacks else ())
 
     # An attribute of the instance hides a parameter or a submodule of the same name.
     shadows: dict[nn.Module, dict[str, Any]] = {}
@@ -55,16 +67,22 @@ def _is_trained_linear(module: nn.Module) -> bool:
     return type(module) is nn.Linear and all(parameter.requires_grad for parameter in module.parameters())
 
 
-class _Cast(torch.autograd.Function):
-    """With `counts` [3, 1], the first result is three tensors of one shape, concatenated, and the second is one."""
+@torch.no_grad()
+def _concatenated_copies(stacks: list[list[Tensor]], dtype: torch.dtype) -> list[Tensor]:
+    """One for each stack of tensors of one shape."""
+    copies = [stack[0].new_empty((len(stack) * len(stack[0]), *stack[0].shape[1:]), dtype=dtype) for stack in stacks]
+    if copies:
+        torch._foreach_copy_(_pieces(copies, list(map(len, stacks))), [*itertools.chain(*stacks)])
+    return copies
+
+
+class _WithGradients(torch.autograd.Function):
+    """Ties copies to their originals. With `counts` [3, 1], the first copy is of three tensors, the second of one."""
 
     @staticmethod
-    def forward(ctx: Any, dtype: torch.dtype, counts: list[int], *tensors: Tensor) -> tuple[Tensor, ...]:
+    def forward(ctx: Any, copies: list[Tensor], counts: list[int], *tensors: Tensor) -> tuple[Tensor, ...]:
         ctx.counts = counts
-        lasts = (tensors[end - 1] for end in itertools.accumulate(counts))
-        copies = [x.new_empty((n * len(x), *x.shape[1:]), dtype=dtype) for x, n in zip(lasts, counts, strict=True)]
-        torch._foreach_copy_(_pieces(copies, counts), tensors)
-        return tuple(copies)
+        return tuple(copy.detach() for copy in copies)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:

@@ -37,6 +37,18 @@ PLAIN = Objective()
 
 
 @dataclass(frozen=True)
+class OutputLayer:
+    """`aligned` is for half precision on a GPU: the table is padded with zeros to a size that suits tensor cores, the
+    bias is added by the matmul, and the logits take fewer passes in fp32.
+    """
+
+    table: Tensor  # [vocabulary, width]; the gradient goes to it
+    bias: Tensor | None
+    cast: Tensor  # what is computed with, from `cast_table`
+    aligned: bool
+
+
+@dataclass(frozen=True)
 class SoftTargets:
     """A teacher's predictions. Its logits, too, are made only a block at a time."""
 
@@ -53,16 +65,13 @@ class Loss(NamedTuple):
 
 def cross_entropy(
     hidden: Tensor,
-    table: Tensor,
-    bias: Tensor | None,
+    output: OutputLayer,
     labels: Tensor,
     objective: Objective,
     expected_grad: Tensor | float = 1.0,
-    *,
     teacher: SoftTargets | None = None,
-    aligned: bool = False,
 ) -> Loss:
-    """The loss of the logits `hidden @ table.T + bias`, for hidden [tokens, width] and table [vocabulary, width].
+    """The loss of the logits `hidden @ output.table.T + output.bias`, for hidden [tokens, width].
 
     With a `teacher` it is (1 - w) * cross-entropy + w * T^2 * KL(teacher || student), where w is
     `objective.distillation`, and both distributions in the KL divergence are at the temperature T.
@@ -70,12 +79,13 @@ def cross_entropy(
     The gradient is made block by block in the forward pass, already multiplied by `expected_grad`, and the backward
     pass corrects it to the real upstream gradient. Any non-zero value thus gives the same result. The right one
     saves a pass over the table, and in fp16 lets the loss scale protect small gradients from underflow.
-
-    `aligned` is for half precision on a GPU: the table is padded with zeros to a size that suits tensor cores, the
-    bias is added by the matmul, and the logits take fewer passes in fp32.
     """
     expected_grad = torch.as_tensor(expected_grad, dtype=torch.float32, device=hidden.device)
-    return Loss(*_BlockedCrossEntropy.apply(hidden, table, bias, labels, objective, expected_grad, teacher, aligned))
+    return Loss(*_BlockedCrossEntropy.apply(hidden, output.table, output, labels, objective, expected_grad, teacher))
+
+
+def cast_table(table: Tensor, dtype: torch.dtype, *, aligned: bool) -> Tensor:
+    return _aligned(table.detach(), dtype) if aligned else table.detach().to(dtype)
 
 
 def log_probabilities(hidden: Tensor, logits_of: Callable[[Tensor], Tensor], vocab_size: int, labels: Tensor) -> Tensor:
@@ -94,20 +104,19 @@ class _BlockedCrossEntropy(torch.autograd.Function):
         ctx: Any,
         hidden: Tensor,
         table: Tensor,
-        bias: Tensor | None,
+        output: OutputLayer,
         labels: Tensor,
         objective: Objective,
         expected_grad: Tensor,
         teacher: SoftTargets | None,
-        aligned: bool,
     ) -> tuple[Tensor, Tensor]:
         device, (vocab_size, width) = hidden.device, table.shape
-        dtype = torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else table.dtype
+        table, bias, aligned, dtype = output.cast, output.bias, output.aligned, output.cast.dtype
         has_label, gold = (labels != NO_LABEL)[:, None], labels.clamp(min=0)[:, None]
         row_scale = has_label * expected_grad
         losses = torch.zeros(len(labels), 2, device=device)
         hidden_gradient, table_gradient = torch.empty_like(hidden), None
-        hidden, table = hidden.to(dtype), _aligned(table, dtype) if aligned else table.to(dtype)
+        hidden = hidden.to(dtype)
         matmul: Callable[..., Tensor] = torch.mm
         if aligned and bias is not None:
             matmul, bias = partial(torch.addmm, _aligned(bias, dtype)), None
@@ -149,7 +158,7 @@ class _BlockedCrossEntropy(torch.autograd.Function):
         correction = upstream / expected_grad
         if not (correction.is_cpu and correction == 1):  # on a GPU, looking would cost more than multiplying
             gradients = [None if gradient is None else gradient.mul_(correction) for gradient in gradients]
-        return *gradients, None, None, None, None, None, None
+        return *gradients, None, None, None, None, None
 
 
 def _aligned(rows: Tensor, dtype: torch.dtype) -> Tensor:

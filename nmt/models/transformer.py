@@ -6,7 +6,8 @@ Layers leave the question of who attends to whom to the `Attend` functions that 
 training, where an AttentionPlan answers it, and decoding, where the KV cache does.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -18,12 +19,21 @@ from torch.utils.checkpoint import checkpoint
 
 from nmt.models.attention import Attend, Attention, AttentionPlan
 from nmt.models.batch import Batch, PackedSequence
-from nmt.models.casts import cast_weights
+from nmt.models.casts import Casts, cast_once, cast_weights
 from nmt.models.compilation import compilable
 from nmt.models.config import TransformerConfig
 from nmt.models.dropout import dropout, random_bits
 from nmt.models.kernels import PLAIN_KERNELS, Kernels
-from nmt.models.loss import PLAIN, Loss, Objective, SoftTargets, cross_entropy, log_probabilities
+from nmt.models.loss import (
+    PLAIN,
+    Loss,
+    Objective,
+    OutputLayer,
+    SoftTargets,
+    cast_table,
+    cross_entropy,
+    log_probabilities,
+)
 from nmt.models.norms import RMSNorm
 from nmt.models.positions import LearnedPositions, RelativePositionBias, SinusoidalPositions
 
@@ -132,6 +142,7 @@ class Stack(nn.Module):
         self.output_scale = config.d_model**-0.5 if config.scale_output and is_decoder else 1.0
         self.dropout_p, self.final_dropout = dropouts.dropout, family.final_dropout
         self.recompute = False  # activation checkpointing: keep only each layer's input for the backward pass
+        self.kept_casts: Casts | None = None
 
         self.embed_tokens: nn.Embedding | None = None
         self.embed_positions: LearnedPositions | SinusoidalPositions | None = None
@@ -172,7 +183,7 @@ class Stack(nn.Module):
             x = self.layernorm_embedding(x)
         x = dropout(x, dropout_p, random_bits(x, dropout_p))
         for layer in self.layers:
-            call = partial(_with_cast_weights, layer) if kernels.layer_casts else layer
+            call = partial(_with_cast_weights, layer, self.kept_casts) if kernels.layer_casts else layer
             if self.recompute and torch.is_grad_enabled():
                 x = checkpoint(call, x, self_attn, cross_attn, use_reentrant=False)
             else:
@@ -184,8 +195,10 @@ class Stack(nn.Module):
         return x if self.output_scale == 1 else x * self.output_scale
 
 
-def _with_cast_weights(layer: nn.Module, x: Tensor, self_attn: Attend, cross_attn: Attend | None) -> Tensor:
-    with cast_weights(layer, _matmul_dtype(x)):
+def _with_cast_weights(
+    layer: nn.Module, kept: Casts | None, x: Tensor, self_attn: Attend, cross_attn: Attend | None
+) -> Tensor:
+    with cast_weights(layer, _matmul_dtype(x), kept):
         return layer(x, self_attn, cross_attn)
 
 
@@ -247,6 +260,15 @@ class Transformer(nn.Module):
     def layers(self) -> list[nn.Module]:
         return [*self.encoder.layers, *self.decoder.layers]
 
+    @contextmanager
+    def keeping_casts(self) -> Iterator[None]:
+        """For the passes of one update, in which the weights do not change: each is cast only by the first."""
+        self.encoder.kept_casts, self.decoder.kept_casts = {}, {}
+        try:
+            yield
+        finally:
+            self.encoder.kept_casts = self.decoder.kept_casts = None
+
     def token_tables(self) -> dict[str, nn.Embedding]:
         """Each table with a row for each token, once, by its name: the embeddings and the output matrix."""
         tables = {"shared": self.shared, "encoder.embed_tokens": self.encoder.embed_tokens, "lm_head": self.lm_head}
@@ -269,9 +291,10 @@ class Transformer(nn.Module):
         if batch.r_drop_order is not None:
             hidden, labels = hidden.index_select(0, batch.r_drop_order), labels[batch.r_drop_order]
         aligned = batch.target.kernels.aligned_loss
-        return cross_entropy(
-            hidden, output_matrix, self.output_bias, labels, objective, expected_grad, teacher=teacher, aligned=aligned
-        )
+        cast = partial(cast_table, output_matrix, _matmul_dtype(hidden), aligned=aligned)
+        [table] = cast_once(self.decoder.kept_casts, self.shared, lambda: [cast()])
+        output = OutputLayer(output_matrix, self.output_bias, table, aligned)
+        return cross_entropy(hidden, output, labels, objective, expected_grad, teacher)
 
     def _embed_for_training(self, source_ids: Tensor, target_ids: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Both sides' token embeddings and the output matrix. Each table is looked up once, to get one gradient."""

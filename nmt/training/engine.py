@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 import torch
@@ -76,7 +77,8 @@ class Engine:
 
     def dry_run(self, examples: Examples) -> None:
         """A forward and a backward pass that change nothing."""
-        self.forward_backward(self.collate(examples), 0.0)
+        with self._keeping_casts():
+            self.forward_backward(self.collate(examples), 0.0)
         self.model.zero_grad()
 
     def start_recomputing(self) -> bool:
@@ -141,10 +143,16 @@ class Engine:
         idle = self.parallel.passes(len(micro_batches)) - len(micro_batches)
         passes = [(batch, loss_weight) for batch in micro_batches]
         *early, last = passes + [(self.collate(_PLACEHOLDER), 0.0) for _ in range(idle)]
-        with self.parallel.accumulating():
-            losses = [self.forward_backward(*arguments) for arguments in early]
-        losses.append(self.forward_backward(*last))
+        with self._keeping_casts():
+            with self.parallel.accumulating():
+                losses = [self.forward_backward(*arguments) for arguments in early]
+            losses.append(self.forward_backward(*last))
         return torch.stack(losses)[: len(micro_batches)].sum()
+
+    def _keeping_casts(self) -> AbstractContextManager[None]:
+        """A pass holds them all at its peak anyway, unless it recomputes."""
+        keeps = self.kernels.layer_casts and not self.model.encoder.recompute
+        return self.model.keeping_casts() if keeps else nullcontext()
 
     def forward_backward(self, batch: Batch, loss_weight: float) -> Tensor:
         """Adds to the gradients, and returns the summed cross-entropy."""

@@ -13,7 +13,6 @@ from nmt.generation.requests import Hypothesis, Requests
 from nmt.models.ensemble import Network, members_of
 from nmt.models.transformer import Transformer
 from nmt.ragged import Ints
-from nmt.runtime.devices import free_memory
 from nmt.runtime.threads import threaded_map
 
 Search = Callable[[Network, Requests, TokenChoice, SearchConfig, Event], list[list[Hypothesis]]]
@@ -67,8 +66,8 @@ def _fitting(network: Network, beams: int, length: int, max_length: int, threads
     for member in members_of(network):
         value_bytes = member.shared.weight.element_size() if isinstance(member, Transformer) else 4
         each += bytes_per_input(member.config, beams, max_length, length, value_bytes)
-    device = network.device.type
-    budget = _CPU_BYTES // threads if device == "cpu" else free_memory(network.device) // 2
+    device, first = network.device.type, members_of(network)[0]
+    budget = first.free_memory() // 2 if device != "cpu" and isinstance(first, Transformer) else _CPU_BYTES // threads
     logits = _INT8_LOGITS if _is_int8(network) else _BATCH_LOGITS[device]
     rows = min(_BATCH_ROWS[device], max(logits // network.config.vocab_size, 256))
     return max(min(budget // each, rows // beams, _BATCH_SOURCE_TOKENS[device] // length), 1)

@@ -15,6 +15,7 @@ from nmt.models.config import TransformerConfig
 from nmt.models.dropout import dropout, random_bits
 from nmt.models.kernels import Kernels
 from nmt.models.packing import LENGTH_STEP, BucketLayout, length_buckets, rounded, with_empty_examples
+from nmt.models.shards import assign
 from nmt.ragged import Ints
 
 # On a CPU, SDPA is two to five times slower than eager attention, which however keeps all its scores in memory.
@@ -35,13 +36,14 @@ class Attention(nn.Module):
         self.v_proj = nn.Linear(config.d_model, config.attention_dim, bias)
         self.out_proj = nn.Linear(config.attention_dim, config.d_model, bias)
         self.fused = nn.ModuleDict()  # for inference, where the weights do not change and are concatenated once
+        self.concatenates = True  # otherwise `project` makes a matmul for each part, and no copy of the weights
 
     def project(self, x: Tensor, parts: str) -> Tensor:
         """Several projections, such as "kv", in one matmul: [tokens, d_model] -> [tokens, parts * heads * head_dim]."""
         if parts in self.fused:
             return self.fused[parts](x)
         linears = self.projections(parts)
-        if any(type(linear) is not nn.Linear for linear in linears):  # wrapped in LoRA adapters
+        if not self.concatenates or any(type(linear) is not nn.Linear for linear in linears):  # as under LoRA
             return torch.cat([linear(x) for linear in linears], dim=-1)
         return functional.linear(x, *fused_weights(linears))
 
@@ -55,10 +57,13 @@ class Attention(nn.Module):
         Nearby positions and shared subwords are then aligned from the start, which is slow to learn from noise.
         """
         variance = _SELF_SCORE / self.q_proj.in_features / (self.head_dim * self.scale)
-        nn.init.normal_(self.q_proj.weight, std=variance**0.5)
-        self.k_proj.weight.copy_(self.q_proj.weight)
+        queries = torch.empty(self.q_proj.weight.shape).normal_(std=variance**0.5)
+        assign(self.q_proj.weight, queries)
+        assign(self.k_proj.weight, queries)
         if copying:
-            self.out_proj.weight.copy_(nn.init.orthogonal_(self.v_proj.weight).T)
+            values = nn.init.orthogonal_(torch.empty(self.v_proj.weight.shape))
+            assign(self.v_proj.weight, values)
+            assign(self.out_proj.weight, values.T)
 
 
 def fused_parts(block_name: str) -> str:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from nmt.models.config import TransformerConfig
+from nmt.models.shards import is_sharded
 from nmt.models.transformer import NO_DROPOUT, DropoutConfig, Transformer
 from nmt.models.weights import BIAS, OUTPUT_MATRIX, SOURCE_TABLE, TABLE, StateDict, read_weights, require_match
 from nmt.tokenizer.wrapper import Tokenizer
@@ -23,6 +24,28 @@ def create_model(
     model = meta_model(config, dropout)
     model.load_state_dict(state_dict, assign=True)
     return model
+
+
+def materialize(module: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
+    """Gives it tensors of its own on the device: copies of those mapped from a file, and zeros for those on `meta`.
+
+    Sharded ones are left as they are.
+    """
+    for part in module.modules():
+        for name, tensor in [*part.named_parameters(recurse=False), *part.named_buffers(recurse=False)]:
+            if is_sharded(tensor):
+                continue
+            own = torch.empty(tensor.shape, dtype=dtype if tensor.is_floating_point() else tensor.dtype, device=device)
+            own = own.zero_() if tensor.is_meta else own.copy_(tensor.detach())
+            setattr(part, name, nn.Parameter(own, tensor.requires_grad) if isinstance(tensor, nn.Parameter) else own)
+
+
+def initialize_as_created(model: Transformer) -> None:
+    """Gives a materialized `meta_model` the weights that `create_model` would draw from the same random state."""
+    for module in model.modules():
+        if isinstance(module, nn.Linear):  # its constructor draws numbers too, but not on `meta`
+            nn.Linear(module.in_features, module.out_features, module.bias is not None)
+    model.initialize()
 
 
 def model_for_one_pass(config: TransformerConfig, mapped: StateDict) -> Transformer:

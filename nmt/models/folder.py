@@ -1,13 +1,17 @@
 """A saved model: a stock transformers folder, with nmt.json beside the weights if nmt wrote it."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
 from nmt.config.search import SearchConfig
 from nmt.errors import ModelError
 from nmt.models.config import TransformerConfig
+from nmt.models.factory import meta_model
 from nmt.models.generation_config import (
     END,
     GENERATION,
@@ -21,7 +25,7 @@ from nmt.models.hub import CONFIG
 from nmt.models.info import ModelInfo
 from nmt.models.stock_config import read_config, read_dropout, stock_config, stock_dropout
 from nmt.models.training_text import TrainingText
-from nmt.models.weights import StateDict, save_weights
+from nmt.models.weights import StateDict, save_weights, stream_weights
 from nmt.models.yanmtt import require_stock_layers, saved_by_yanmtt
 from nmt.runtime.files import read_json, write_json
 from nmt.runtime.formats import Format, Record
@@ -121,6 +125,12 @@ def _task_prefixes(stock: dict[str, Any]) -> Prefixes:
 def save_model(folder: Path, weights: StateDict, info: ModelInfo) -> None:
     save_info(folder, info)
     save_weights(weights, folder)
+
+
+def stream_model(folder: Path, tensors: Iterable[tuple[str, Tensor]], info: ModelInfo) -> None:
+    """From the items of a state_dict in fp32, of which it holds only one at a time."""
+    save_info(folder, info)
+    stream_weights(tensors, meta_model(info.config).state_dict(), folder)
 
 
 def save_info(folder: Path, info: ModelInfo) -> None:

@@ -1,10 +1,19 @@
-"""T5's RMSNorm."""
+"""LayerNorm, and T5's RMSNorm. Both compute in their input's dtype, also if FSDP gathers their weights in half."""
 
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+
+class LayerNorm(nn.LayerNorm):
+    def forward(self, x: Tensor) -> Tensor:
+        weight: Tensor = self.weight
+        bias: Tensor = self.bias
+        if weight.dtype != x.dtype:
+            weight, bias = weight.to(x.dtype), bias.to(x.dtype)
+        return functional.layer_norm(x, self.normalized_shape, weight, bias, self.eps)
 
 
 class RMSNorm(nn.Module):
@@ -17,9 +26,10 @@ class RMSNorm(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """[tokens, width] -> [tokens, width]."""
-        if x.is_cpu and x.dtype == self.weight.dtype == torch.float32 and not torch.compiler.is_compiling():
-            return _CpuRMSNorm.apply(x, self.weight, self.eps)
-        return functional.rms_norm(x, self.weight.shape, self.weight, self.eps)
+        weight = self.weight.to(x.dtype)
+        if x.is_cpu and x.dtype == torch.float32 and not torch.compiler.is_compiling():
+            return _CpuRMSNorm.apply(x, weight, self.eps)
+        return functional.rms_norm(x, weight.shape, weight, self.eps)
 
 
 class _CpuRMSNorm(torch.autograd.Function):

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from nmt.models.config import POSITION_OFFSET, TransformerConfig
+from nmt.models.shards import assign
 
 
 class LearnedPositions(nn.Module):
@@ -24,7 +25,7 @@ class LearnedPositions(nn.Module):
         rows, width = self.weight.shape
         column = torch.arange(width)
         angles = torch.arange(rows)[:, None] * 10_000 ** (-(column // 2) * 2 / width) + column % 2 * torch.pi / 2
-        self.weight.copy_(row_norm * (2 / width) ** 0.5 * angles.sin())
+        assign(self.weight, row_norm * (2 / width) ** 0.5 * angles.sin())
 
 
 class SinusoidalPositions(nn.Module):

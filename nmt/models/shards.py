@@ -1,4 +1,4 @@
-"""Tensors whose rows FSDP has dealt out among the processes. Each function leaves an ordinary tensor as it is."""
+"""Tensors whose rows FSDP has dealt out among the processes. Each function also takes an ordinary tensor."""
 
 import math
 from typing import Any
@@ -21,11 +21,22 @@ def own_rows(tensor: Any) -> Tensor:
 
 
 @torch.no_grad()
-def sharded_like(tensor: Tensor, model: Any) -> Tensor:
-    """This process's share of a whole tensor, if `model` is sharded. Of 7 rows, 3 processes get 3, 3 and 1."""
-    if not is_sharded(model):
-        return tensor
-    share, mesh = torch.empty_like(model), model.device_mesh
-    each = math.ceil(len(tensor) / mesh.size())
-    own_rows(share).copy_(tensor[mesh.get_local_rank() * each :][:each])
-    return share
+def assign(tensor: Any, *pieces: Tensor) -> Tensor:
+    """Copies this process's rows of the concatenated pieces into `tensor`, and reads no others. Returns `tensor`.
+
+    Of 7 rows, 3 processes hold 3, 3 and 1. So from pieces of 4 and 3 rows, the second process takes the last row of
+    one and the first two of the other. Rows beyond the pieces stay as they are.
+    """
+    rows, first = own_rows(tensor), 0  # `first` counts from the start of the piece at hand
+    if is_sharded(tensor):
+        first = math.ceil(len(tensor) / tensor.device_mesh.size()) * tensor.device_mesh.get_local_rank()
+    for piece in pieces:
+        overlap = piece[first : first + len(rows)]
+        rows[: len(overlap)].copy_(overlap)
+        rows, first = rows[len(overlap) :], max(first - len(piece), 0)
+    return tensor
+
+
+def sharded_like(tensor: Tensor, model: Tensor) -> Tensor:
+    """This process's share of a whole tensor, if `model` is sharded."""
+    return assign(torch.empty_like(model), tensor) if is_sharded(model) else tensor

@@ -34,8 +34,10 @@ from nmt.models.loss import (
     cross_entropy,
     log_probabilities,
 )
-from nmt.models.norms import RMSNorm
+from nmt.models.norms import LayerNorm, RMSNorm
 from nmt.models.positions import LearnedPositions, RelativePositionBias, SinusoidalPositions
+from nmt.models.shards import assign
+from nmt.runtime.devices import free_memory
 
 INIT_GAIN = 0.5  # the std of first weights, times the root of their fan-in; at d_model 768 that is about BART's 0.02
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -57,7 +59,7 @@ NO_DROPOUT = DropoutConfig()
 
 
 def _norm(config: TransformerConfig) -> nn.Module:
-    return (RMSNorm if config.family.rms_norm else nn.LayerNorm)(config.d_model, config.norm_eps)
+    return (RMSNorm if config.family.rms_norm else LayerNorm)(config.d_model, config.norm_eps)
 
 
 class Layer(nn.Module):
@@ -260,6 +262,10 @@ class Transformer(nn.Module):
     def layers(self) -> list[nn.Module]:
         return [*self.encoder.layers, *self.decoder.layers]
 
+    def free_memory(self) -> int:
+        """Bytes that a search may still take on the model's device."""
+        return free_memory(self.device)
+
     @contextmanager
     def keeping_casts(self) -> Iterator[None]:
         """For the passes of one update, in which the weights do not change: each is cast only by the first."""
@@ -336,17 +342,21 @@ class Transformer(nn.Module):
 
     @torch.no_grad()
     def initialize(self) -> "Transformer":
-        """Draws fresh weights."""
+        """Draws fresh weights, one whole tensor at a time, of which a sharded model keeps its own rows."""
         config = self.config
         for table in self.token_tables().values():
-            nn.init.normal_(table.weight, std=INIT_GAIN * config.d_model**-0.5)
-        if config.pad_id is not None:
-            self.shared.weight[config.pad_id] = 0
+            drawn = torch.empty(table.weight.shape).normal_(std=INIT_GAIN * config.d_model**-0.5)
+            if table is self.shared and config.pad_id is not None:
+                drawn[config.pad_id] = 0
+            assign(table.weight, drawn)
         for module in self.modules():
             if isinstance(module, nn.Linear):
-                nn.init.normal_(module.weight, std=INIT_GAIN * module.in_features**-0.5)
+                drawn = torch.empty(module.weight.shape).normal_(std=INIT_GAIN * module.in_features**-0.5)
+                assign(module.weight, drawn)
                 if module.bias is not None:
                     nn.init.zeros_(module.bias)
+            elif isinstance(module, LayerNorm | RMSNorm):
+                nn.init.ones_(module.weight)
         for name, module in self.named_modules():
             if isinstance(module, Attention):
                 module.mimetic_init(copying=name.endswith("encoder_attn"))

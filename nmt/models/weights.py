@@ -1,9 +1,10 @@
 """Tensors on disk, under transformers' names. Reading is strict, and never runs code from a file."""
 
+import json
 import pickle
 import re
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ TABLE, BIAS = "shared.weight", "final_logits_bias"
 SOURCE_TABLE, OUTPUT_MATRIX = "encoder.embed_tokens.weight", "lm_head.weight"
 POSITION_TABLES = ("encoder.embed_positions.weight", "decoder.embed_positions.weight")
 _STOCK_TARGET_TABLE = "decoder.embed_tokens.weight"
+_METADATA = {"format": "pt"}
 
 StateDict = dict[str, Tensor]
 
@@ -98,19 +100,44 @@ def _without_prefix(saved: Mapping[str, Tensor]) -> StateDict:
 
 
 def save_weights(state_dict: StateDict, folder: Path) -> None:
-    """Under the names of the family in the folder's config.json, which is written first; without one, BART's."""
+    stock = {saved: state_dict[name].contiguous() for name, saved in _stock_names(state_dict, folder).items()}
+    save_file(stock, folder / WEIGHTS, metadata=_METADATA)
+    (folder / WEIGHTS).chmod(folder.stat().st_mode & 0o666)  # safetensors would let only its owner read it
+
+
+def stream_weights(tensors: Iterable[tuple[str, Tensor]], shapes: StateDict, folder: Path) -> None:
+    """Writes what `save_weights` would for a state_dict in fp32 like `shapes`, given one tensor at a time.
+
+    The safetensors library needs them all at once. Its format is the length of a JSON header, the header, and the data.
+    """
+    names = _stock_names(shapes, folder)
+    header: dict[str, Any] = {"__metadata__": _METADATA}
+    end = 0
+    for name in sorted(names, key=names.__getitem__):
+        start, end = end, end + 4 * shapes[name].numel()
+        header[names[name]] = {"dtype": "F32", "shape": list(shapes[name].shape), "data_offsets": [start, end]}
+    encoded = json.dumps(header, separators=(",", ":")).encode()
+    encoded += b" " * (-len(encoded) % 8)  # so that the data is aligned
+    with (folder / WEIGHTS).open("wb") as file:
+        data_start = file.write(len(encoded).to_bytes(8, "little") + encoded)
+        for name, tensor in tensors:
+            if name in names:
+                file.seek(data_start + header[names[name]]["data_offsets"][0])
+                file.write(tensor.cpu().contiguous().numpy().data)
+
+
+def _stock_names(names: Collection[str], folder: Path) -> dict[str, str]:
+    """For those that are saved, by the family in the folder's config.json, which is written first; else BART's."""
     config_file = folder / "config.json"
     family = FAMILIES[read_json(config_file)["model_type"]] if config_file.exists() else BART
     stock = {}
-    for name, tensor in state_dict.items():
+    for name in names:
         if (name == BIAS and not family.output_bias) or (name in POSITION_TABLES and not family.saves_sinusoids):
             continue
-        if name == TABLE and SOURCE_TABLE in state_dict:
-            name = _STOCK_TARGET_TABLE
         prefix = "" if name in (BIAS, OUTPUT_MATRIX) else family.weight_prefix
-        stock[prefix + family.stock_name(name)] = tensor.contiguous()
-    save_file(stock, folder / WEIGHTS, metadata={"format": "pt"})
-    (folder / WEIGHTS).chmod(folder.stat().st_mode & 0o666)  # safetensors would let only its owner read it
+        is_targets_alone = name == TABLE and SOURCE_TABLE in names
+        stock[name] = prefix + family.stock_name(_STOCK_TARGET_TABLE if is_targets_alone else name)
+    return stock
 
 
 def require_match(origin: object, found: StateDict, expected: StateDict) -> None:

@@ -73,7 +73,7 @@ class MemoryEstimate:
         """With what any micro-batch adds: the weights' casts, the loss's block of logits, and the table's gradient."""
         model, device, config = self._plan.info.config, self._device, self._plan.config
         value_bytes, table = DTYPES[self._plan.recipe.precision].itemsize, model.vocab_size * model.d_model
-        keeps_casts = value_bytes == 2 and not (config.model.lora_rank or config.train.recompute)
+        keeps_casts = value_bytes == 2 and not (config.model.lora_rank or config.train.recompute or self._shards > 1)
         casts = 2 * model.layer_parameters if keeps_casts else 0
         logits = value_bytes * block_rows(model.vocab_size, model.d_model, device) * model.vocab_size
         # The fp32 tiles of logits are gone by the time that a block's part of the table's gradient is made.

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 import psutil
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4  # from glibc's malloc.h
 _KEPT_BYTES, _NO_LIMIT = 2**31 - 1, -1
 _OPEN_FILES = 10_240
 
@@ -45,6 +45,21 @@ def reserved_heap(expected_bytes: int) -> Iterator[None]:
         yield
     finally:
         _glibc.mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
+
+
+@contextmanager
+def returning_freed_memory() -> Iterator[None]:
+    """In a tuned process, large blocks go back to the system as they are freed: slower, but nothing fragments."""
+    if not _glibc:
+        yield
+        return
+    _glibc.malloc_trim(0)
+    _glibc.mallopt(_M_MMAP_THRESHOLD, 2**18)
+    _glibc.mallopt(_M_MMAP_MAX, 2**16)
+    try:
+        yield
+    finally:
+        _glibc.mallopt(_M_MMAP_MAX, 0)
 
 
 def memory_in_use() -> int:

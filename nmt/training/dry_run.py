@@ -1,6 +1,7 @@
 """Runs the worst micro-batch that a run can meet before the first update."""
 
 import logging
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -8,13 +9,16 @@ import torch
 from nmt.data.examples import Examples
 from nmt.data.loader import shard
 from nmt.data.sampler import Cursor
+from nmt.models.factory import create_model
 from nmt.models.packing import padded_tokens
-from nmt.planning.memory import OPTIMIZER_BYTES, micro_batch_too_large
+from nmt.models.shards import own_rows
+from nmt.planning.memory import OPTIMIZER_BYTES, USABLE_MEMORY, MemoryEstimate, micro_batch_too_large
 from nmt.planning.plan import Plan
 from nmt.ragged import Ragged
+from nmt.runtime.devices import free_memory
 from nmt.runtime.distributed import Cluster
 from nmt.training.engine import Engine
-from nmt.training.kernel_check import choose_kernels
+from nmt.training.kernel_check import applicable_kernels, choose_kernels
 
 log = logging.getLogger(__name__)
 
@@ -24,12 +28,11 @@ _PADDING_MARGIN = 1.25  # for updates that are worse than any that was sampled
 
 def find_micro_batch_size(engine: Engine, plan: Plan, tokens: int) -> int:
     """Returns `tokens`, lowered until the worst micro-batch fits, unless the user set it."""
-    if engine.parallel.is_sharded:  # no process can try again alone, so the estimate must hold
-        engine.dry_run(_worst_micro_batch(plan, tokens))
-        return tokens
     updates = _sample_updates(plan, engine.cluster) if engine.device.type == "cuda" else []
     if updates and plan.config.train.kernels != "plain":
-        log.info(f"Kernels  {choose_kernels(engine, updates[0], tokens, timed=plan.config.train.kernels == 'auto')}")
+        _check_kernels(engine, plan, updates[0], tokens)
+    if engine.parallel.is_sharded:
+        return _sharded_micro_batch_size(engine, plan, updates, tokens)
     wanted = tokens
     while not _fits(engine, plan, _worst_micro_batch(plan, tokens), _micro_batches(updates, tokens)):
         if plan.config.train.micro_batch_tokens:
@@ -40,6 +43,35 @@ def find_micro_batch_size(engine: Engine, plan: Plan, tokens: int) -> int:
             tokens = wanted
         else:
             raise micro_batch_too_large(tokens)
+    return tokens
+
+
+def _check_kernels(engine: Engine, plan: Plan, examples: Examples, tokens: int) -> None:
+    """A sharded pass that failed could not be left, so there each process tries them on two layers of its own."""
+    trial, train = engine, plan.config.train
+    if engine.parallel.is_sharded:
+        model = create_model(replace(plan.info.config, encoder_layers=1, decoder_layers=1))
+        trial = Engine(model, plan.recipe, train, Cluster(plan.config.device, join=False))
+    choice = choose_kernels(trial, applicable_kernels(engine), examples, tokens, timed=train.kernels == "auto")
+    engine.kernels = trial.kernels
+    log.info(f"Kernels  {choice}")
+
+
+def _sharded_micro_batch_size(engine: Engine, plan: Plan, updates: list[Examples], tokens: int) -> int:
+    """No process can try again alone, so the estimate decides, with the padding of real batches, and is tried once."""
+    reserved = 0  # a CPU would not report a lack of memory
+    if engine.device.type == "cuda":
+        estimate = MemoryEstimate(plan, engine.device, engine.cluster.size)
+        room = USABLE_MEMORY * (free_memory(engine.device) + torch.cuda.memory_allocated() - estimate.fixed)
+        while True:
+            padding = _padding_bytes(engine, plan, _worst_micro_batch(plan, tokens), _micro_batches(updates, tokens))
+            is_settled = plan.config.train.micro_batch_tokens or tokens == plan.corpora.longest
+            if is_settled or tokens * estimate.per_token + padding <= room:
+                break
+            tokens = max(tokens * 3 // 4, plan.corpora.longest)
+        reserved = _state_bytes(engine) + padding
+    _reserved = torch.empty(reserved, dtype=torch.uint8, device=engine.device)
+    engine.dry_run(_worst_micro_batch(plan, tokens))
     return tokens
 
 
@@ -78,20 +110,25 @@ def _padded_bytes(engine: Engine, plan: Plan, examples: Examples) -> int:
     return 2 * (kept + at_work) * model.attention_dim * engine.dtype.itemsize
 
 
-def _reserved_bytes(engine: Engine, plan: Plan, worst: Examples, real: list[Examples]) -> int:
-    """What real updates hold, and a dry run does not."""
-    accumulated_gradients, ddp_buckets = 4, 4 * engine.cluster.distributed
-    trained = sum(parameter.numel() for parameter in engine.optimizer.parameters)
-    padding = 0.0
-    if real and not engine.kernels.varlen_attention:  # equal lengths need none, but real ones up to three times as much
-        most = _PADDING_MARGIN * max(_padded_bytes(engine, plan, part) for part in real)
-        padding = max(most - _padded_bytes(engine, plan, worst), 0)
-    return (OPTIMIZER_BYTES + accumulated_gradients + ddp_buckets) * trained + int(padding)
+def _state_bytes(engine: Engine) -> int:
+    """What real updates hold for the trained parameters, and a dry run does not."""
+    accumulated_gradients, ddp_buckets = 4, 4 * (engine.cluster.distributed and not engine.parallel.is_sharded)
+    trained = sum(own_rows(parameter).numel() for parameter in engine.optimizer.parameters)
+    return (OPTIMIZER_BYTES + accumulated_gradients + ddp_buckets) * trained
+
+
+def _padding_bytes(engine: Engine, plan: Plan, worst: Examples, real: list[Examples]) -> int:
+    """Equal lengths need none, but real ones up to three times as much as their tokens."""
+    if not real or engine.kernels.varlen_attention:
+        return 0
+    most = _PADDING_MARGIN * max(_padded_bytes(engine, plan, part) for part in real)
+    return int(max(most - _padded_bytes(engine, plan, worst), 0))
 
 
 def _fits(engine: Engine, plan: Plan, worst: Examples, real: list[Examples]) -> bool:
+    reserved = _state_bytes(engine) + _padding_bytes(engine, plan, worst, real)
     try:
-        _reserved = torch.empty(_reserved_bytes(engine, plan, worst, real), dtype=torch.uint8, device=engine.device)
+        _reserved = torch.empty(reserved, dtype=torch.uint8, device=engine.device)
         engine.dry_run(worst)
     except torch.OutOfMemoryError:
         engine.model.zero_grad()

@@ -20,7 +20,7 @@ from nmt.models.compilation import compiling
 from nmt.models.distillation import soft_targets, teacher_dtype
 from nmt.models.kernels import PLAIN_KERNELS
 from nmt.models.loss import Loss, Objective
-from nmt.models.shards import own_rows, whole
+from nmt.models.shards import assign, own_rows, whole
 from nmt.models.trainable import unmerged_state_dict
 from nmt.models.transformer import Transformer
 from nmt.models.weights import read_tensors
@@ -29,7 +29,7 @@ from nmt.ragged import Ragged
 from nmt.runtime.devices import DTYPES, free_memory
 from nmt.runtime.distributed import Cluster
 from nmt.runtime.tuning import memory_in_use, release_freed_memory
-from nmt.training.optimizer import ModelOptimizer, restored
+from nmt.training.optimizer import ModelOptimizer
 from nmt.training.parallel import Parallel, Replicated, Sharded
 
 log = logging.getLogger(__name__)
@@ -48,9 +48,9 @@ class Engine:
         sharded: bool = False,
         teacher: Transformer | None = None,
     ) -> None:
-        self.parallel: Parallel = (Sharded if sharded else Replicated)(model, cluster)
         self.model, self.device, self.compiled = model, cluster.device, config.compile
         self.dtype, self.kernels, self.cluster = DTYPES[recipe.precision], PLAIN_KERNELS, cluster
+        self.parallel: Parallel = Sharded(model, cluster, self.dtype) if sharded else Replicated(model, cluster)
         self.teacher = teacher
         if teacher:
             self.parallel.place_teacher(teacher.requires_grad_(False).eval(), teacher_dtype(teacher.config, self.dtype))
@@ -62,7 +62,7 @@ class Engine:
         )
         self._is_exchanging = False
         self._token_limit: int | None = None  # of a micro-batch, once memory has run out
-        self._comfortable_bytes = 0 if sharded else memory_in_use() + free_memory(torch.device("cpu")) / 2
+        self._comfortable_bytes = memory_in_use() + free_memory(torch.device("cpu")) / 2
         model.encoder.recompute = model.decoder.recompute = config.recompute
 
     def connect(self) -> None:
@@ -180,7 +180,7 @@ class Engine:
         shards, present = [read_tensors(path, mmap=True) for path in paths], self.model.state_dict()
         for name in shards[0]["unmerged"]:
             if name in present:
-                present[name].copy_(restored([shard["unmerged"][name] for shard in shards], present[name]))
+                assign(present[name], *(shard["unmerged"][name] for shard in shards))
         if not adapters_only:
             self.optimizer.load_state_dicts([shard["optimizers"] for shard in shards])
 

@@ -31,9 +31,9 @@ class _Outcome:
         return math.isclose(self.loss, plain.loss, rel_tol=_LOSS_TOLERANCE) and bool((errors <= allowed).all())
 
 
-def choose_kernels(engine: Engine, examples: Examples, tokens: int, *, timed: bool) -> str:
+def choose_kernels(engine: Engine, candidates: list[str], examples: Examples, tokens: int, *, timed: bool) -> str:
     """Sets `engine.kernels`, and returns a description of the choice. If `timed`, a kernel must also be quicker."""
-    candidates, compiled = _applicable(engine), engine.compiled
+    compiled = engine.compiled
     tokens, engine.compiled = min(tokens, _MAX_TOKENS), False
     engine.model.eval()  # dropout would fall on other values in another layout
     try:
@@ -54,7 +54,7 @@ def choose_kernels(engine: Engine, examples: Examples, tokens: int, *, timed: bo
     return "; ".join([kept, *(f"not {name}, which {verdict}" for name, verdict in described.items() if verdict)])
 
 
-def _applicable(engine: Engine) -> list[str]:
+def applicable_kernels(engine: Engine) -> list[str]:
     half, configs = engine.dtype != torch.float32, [model.config for model in (engine.model, engine.teacher) if model]
     has_flash = half and torch.cuda.get_device_capability(engine.device)[0] >= 8
     has_dropout = any(module.dropout_p for module in engine.model.modules() if isinstance(module, Attention))
@@ -62,7 +62,7 @@ def _applicable(engine: Engine) -> list[str]:
     kernels = Kernels(
         pinned_batches=True,
         varlen_attention=has_flash and suits_flash and not has_dropout,
-        layer_casts=half and not engine.compiled,  # the compiler fuses casts itself
+        layer_casts=half and not (engine.compiled or engine.parallel.is_sharded),  # those cast by themselves
         aligned_loss=half,
     )
     return [field.name for field in fields(kernels) if getattr(kernels, field.name)]

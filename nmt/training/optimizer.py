@@ -11,7 +11,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.optim import AdamW, Optimizer
 
-from nmt.models.shards import sharded_like, whole
+from nmt.models.shards import assign, sharded_like, whole
 from nmt.models.trainable import trained_rows
 from nmt.models.transformer import Transformer
 from nmt.planning.recipe import Recipe
@@ -84,7 +84,7 @@ class ModelOptimizer:
             parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
             state = {
                 index: {
-                    name: restored([shard["state"][index][name] for shard in saved], parameters[index])
+                    name: _restored([shard["state"][index][name] for shard in saved], parameters[index])
                     for name in moments
                 }
                 for index, moments in saved[0]["state"].items()
@@ -92,15 +92,14 @@ class ModelOptimizer:
             optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
 
 
-def restored(pieces: list[Tensor], parameter: Tensor) -> Tensor:
+def _restored(pieces: list[Tensor], parameter: Tensor) -> Tensor:
     """A copy of a saved tensor, from each process's rows of it, laid out as `parameter` is.
 
     An embedding table may have gained rows since, for new language tags.
     """
     if pieces[0].ndim == 0:  # the step count
         return pieces[0].clone()
-    new_rows = pieces[0].new_zeros(max(len(parameter) - sum(map(len, pieces)), 0), *pieces[0].shape[1:])
-    return sharded_like(torch.cat([*pieces, new_rows])[: len(parameter)], parameter)
+    return assign(torch.zeros_like(parameter), *pieces)
 
 
 class Muon(Optimizer):

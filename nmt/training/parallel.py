@@ -4,17 +4,19 @@ Either way the gradients end up averaged over the processes.
 """
 
 import inspect
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from nmt.models.shards import is_sharded
+from nmt.models.attention import Attention
+from nmt.models.factory import initialize_as_created, materialize
+from nmt.models.shards import assign
 from nmt.models.transformer import Transformer
 from nmt.runtime.distributed import Cluster
-from nmt.runtime.tuning import release_freed_memory
 
 
 class Parallel(Protocol):
@@ -47,7 +49,7 @@ class Replicated:
         self._cluster = cluster
 
     def place_teacher(self, teacher: Transformer, dtype: torch.dtype) -> None:
-        _placed(teacher, self._cluster.device, dtype)
+        materialize(teacher, self._cluster.device, dtype)
 
     def connect(self) -> bool:
         if self._cluster.distributed:
@@ -75,28 +77,36 @@ class Sharded:
 
     is_sharded = True
 
-    def __init__(self, model: Transformer, cluster: Cluster) -> None:
-        from torch.distributed.device_mesh import init_device_mesh
+    def __init__(self, model: Transformer, cluster: Cluster, dtype: torch.dtype) -> None:
+        """Its tensors are mapped from a file or, for fresh weights, on `meta`. Layers are gathered in `dtype`."""
+        from torch.distributed.device_mesh import DeviceMesh
+        from torch.distributed.fsdp import MixedPrecisionPolicy
 
-        self._cluster, self._mesh = cluster, init_device_mesh(cluster.device.type, (cluster.size,))
-        for unit in (*model.layers, model):
-            self._shard(unit, torch.float32)
-        for layer in model.layers if cluster.device.type == "cpu" else ():
-            layer.register_forward_hook(_release_memory_in_both_passes)
+        assert torch.distributed.group.WORLD
+        self._cluster, self._mesh = cluster, DeviceMesh.from_group(torch.distributed.group.WORLD, cluster.device.type)
         self.module: nn.Module = model
+        for block in model.modules():
+            if isinstance(block, Attention):
+                block.concatenates = False
+        # FSDP frees only what it has gathered. A cast or a concatenation of that would stay until the backward pass.
+        policy = MixedPrecisionPolicy(dtype, reduce_dtype=torch.float32, cast_forward_inputs=False)
+        with _filled_afterwards(model):
+            for layer in model.layers:
+                self._shard(layer, torch.float32, mp_policy=policy)
+            self._shard(model, torch.float32)
 
     def place_teacher(self, teacher: Transformer, dtype: torch.dtype) -> None:
         """Its tables stay whole, since the student's loss needs them."""
-        for layer in teacher.layers:
-            self._shard(layer, dtype, reshard_after_forward=True)
-        _placed(teacher, self._cluster.device, dtype)
+        with _filled_afterwards(teacher):
+            for layer in teacher.layers:
+                self._shard(layer, dtype, reshard_after_forward=True)
+            materialize(teacher, self._cluster.device, dtype)
 
     def _shard(self, unit: nn.Module, dtype: torch.dtype, **options: Any) -> None:
         from torch.distributed.fsdp import fully_shard
 
-        fully_shard(_placed(unit, self._cluster.device, dtype), mesh=self._mesh, **options)
-        if self._cluster.device.type == "cpu":
-            _release_memory()
+        materialize(unit, self._cluster.device, dtype)
+        fully_shard(unit, mesh=self._mesh, **options)
 
     def connect(self) -> bool:
         return False
@@ -111,24 +121,18 @@ class Sharded:
         return True
 
 
-def _placed(module: nn.Module, device: torch.device, dtype: torch.dtype | None = None) -> nn.Module:
-    """With copies of its tensors on the device, so that none depends on a file. Sharded ones are left as they are."""
-    for part in module.modules():
-        for tensors in (part._parameters, part._buffers):
-            for name, tensor in tensors.items():
-                if tensor is not None and not is_sharded(tensor):
-                    copy = tensor.detach().to(device, dtype if tensor.is_floating_point() else None, copy=True)
-                    is_parameter = isinstance(tensor, nn.Parameter)
-                    tensors[name] = nn.Parameter(copy, tensor.requires_grad) if is_parameter else copy
-    return module
+@contextmanager
+def _filled_afterwards(model: Transformer) -> Iterator[None]:
+    """The model is sharded without its values, so that a process never has more of them than one tensor."""
+    is_fresh, given = model.device.type == "meta", {name: tensor.detach() for name, tensor in _tensors(model)}
+    model.to("meta")
+    yield
+    if is_fresh:
+        initialize_as_created(model)
+    else:
+        for name, tensor in _tensors(model):
+            assign(tensor, given[name])
 
 
-def _release_memory(*_: object) -> None:
-    """The C library would keep the memory of each gathered layer, in pieces that the next cannot use."""
-    release_freed_memory(above=0)
-
-
-def _release_memory_in_both_passes(layer: nn.Module, inputs: object, output: Tensor) -> None:
-    _release_memory()
-    if output.requires_grad:
-        output.register_hook(_release_memory)
+def _tensors(model: Transformer) -> list[tuple[str, Tensor]]:
+    return [*model.named_parameters(), *model.named_buffers()]

@@ -15,7 +15,7 @@ from nmt.checkpoint.state import State
 from nmt.config.request import HOUSEKEEPING, Request, with_settings
 from nmt.data.transforms.custom import TextTransform
 from nmt.errors import ConfigError, RunError
-from nmt.models.factory import checked, create_model
+from nmt.models.factory import create_model, materialize, meta_model
 from nmt.models.trainable import choose_trainable, store_frozen_layers_in
 from nmt.models.transformer import Transformer
 from nmt.paths import user_path
@@ -29,7 +29,7 @@ from nmt.runtime.devices import DTYPES
 from nmt.runtime.distributed import Cluster
 from nmt.runtime.seeding import restoring_torch_rng, seed_torch
 from nmt.runtime.terminal import progress_bar
-from nmt.runtime.tuning import many_open_files, reserved_heap
+from nmt.runtime.tuning import many_open_files, reserved_heap, returning_freed_memory
 from nmt.training.callbacks.base import Callback, CallbackList, check_callbacks
 from nmt.training.callbacks.display import Display, summary
 from nmt.training.callbacks.model_card import ModelCard
@@ -93,7 +93,9 @@ def train(request: Request, command: Command, extensions: Extensions) -> Result:
         engine, validator, micro_batch_tokens = _prepare(plan, state, extensions, cluster, stack)
         settled = with_settings(plan.config, {"train.micro_batch_tokens": micro_batch_tokens})
         plan = replace(plan, record=replace(plan.record, config=settled))
-        _announce(plan, state, cluster, micro_batch_tokens, engine.parallel.is_sharded)
+        with cluster.sync_errors():
+            if cluster.is_main:
+                _announce(plan, state, cluster, micro_batch_tokens, engine.parallel.is_sharded)
         saver, callbacks = None, CallbackList()
         if cluster.is_main:
             run_log.open()
@@ -145,14 +147,15 @@ def _prepare(
         if sharded and plan.config.train.compile:
             raise ConfigError("A sharded model cannot be compiled. Leave out train.compile.")
         tracker_classes(plan.config.train.trackers)
-        validator = Validator(plan, cluster, extensions.metrics)
+        validator = Validator(plan, cluster, extensions.metrics, sharded=sharded)
         plan.check_transforms()
         memory = MemoryEstimate(plan, cluster.device, cluster.size if sharded else 1)
         tokens = memory.fitting_micro_batch(cluster.size)
         if cluster.is_main:
             check_disk(plan, plan.folder)
     with cluster.sync_errors():
-        stack.enter_context(reserved_heap(memory.total(tokens) if cluster.device.type == "cpu" and not sharded else 0))
+        if cluster.device.type == "cpu":
+            stack.enter_context(returning_freed_memory() if sharded else reserved_heap(memory.total(tokens)))
         model, teacher = _create_model(plan, cluster, sharded), _create_teacher(plan)
     engine = Engine(model, plan.recipe, plan.config.train, cluster, sharded=sharded, teacher=teacher)
     if state.loss_scale:
@@ -168,14 +171,17 @@ def _prepare(
 
 
 def _create_model(plan: Plan, cluster: Cluster, sharded: bool) -> Transformer:
+    """A model that is to be sharded takes no memory yet."""
     seed_torch(plan.config.seed, cluster.device)
-    sizes, start = plan.info.config, plan.start.model
-    mapped = start.state_dict(sizes, plan.info.tokenizer) if start else None
-    model = create_model(sizes, plan.info.dropout, checked(mapped, sizes, start.folder) if start and mapped else None)
-    choose_trainable(
-        model, plan.config.model, torch.from_numpy(plan.corpora.used_ids) if plan.config.model.lora_rank else None
-    )
-    if not sharded:  # FSDP gathers a layer's tensors in one dtype
+    info, start = plan.info, plan.start.model
+    if start:
+        model = create_model(info.config, info.dropout, start.state_dict(info.config, info.tokenizer))
+    else:
+        model = (meta_model if sharded else create_model)(info.config, info.dropout)
+    used_ids = torch.from_numpy(plan.corpora.used_ids) if plan.config.model.lora_rank else None
+    choose_trainable(model, plan.config.model, used_ids)
+    if start and not sharded:
+        materialize(model, cluster.device, torch.float32)
         store_frozen_layers_in(model, DTYPES[plan.recipe.precision])
     return model
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -17,38 +17,41 @@ from nmt.checkpoint.state import State
 from nmt.config.loading import to_yaml
 from nmt.errors import RunError
 from nmt.in_memory import InMemoryText
-from nmt.models.folder import save_model
-from nmt.models.trainable import merged_state_dict, merged_tensors
+from nmt.models.folder import stream_model
+from nmt.models.shards import whole
+from nmt.models.trainable import merged_tensors
 from nmt.models.transformer import DropoutConfig
-from nmt.models.weights import StateDict
 from nmt.planning.plan import Plan
-from nmt.runtime.files import PARTIAL, remove, write_text
+from nmt.runtime.files import PARTIAL, write_text
 from nmt.training.engine import Engine
 
 HELD_OUT = "held_out.jsonl"
 
 
-@dataclass(frozen=True)
-class Gathered:
-    """What the first process needs from the others to save a sharded model."""
-
-    weights: StateDict  # whole, in the host's memory
-    optimizer_shards: Path  # a folder
-
-
-def gather_shards(engine: Engine, run: Path, step: int) -> Gathered | None:
-    """Every process calls it before a save. None if the model is not sharded, or the step's tensors are saved."""
-    cluster, checkpoints = engine.cluster, Checkpoints(run)
-    if not engine.parallel.is_sharded or cluster.broadcast(checkpoints.path(step).exists()):
+def save_shards(engine: Engine, plan: Plan, state: State) -> Path | None:
+    """Every process calls it before a save. Returns a folder with a sharded model's tensors, if they are needed."""
+    cluster, checkpoints = engine.cluster, Checkpoints(plan.folder)
+    if not engine.parallel.is_sharded or cluster.broadcast(checkpoints.path(state.step).exists()):
         return None
-    scratch = checkpoints.folder / f".shards-{step}{PARTIAL}"
-    with cluster.sync_errors():
+    scratch, tensors = checkpoints.folder / f".shards-{state.step}{PARTIAL}", merged_tensors(engine.model)
+    with cluster.sync_errors():  # the processes refuse together, and gather every tensor even if a write fails
+        _require_finite(engine, plan, state)
         try:
             scratch.mkdir(parents=True, exist_ok=True)
             engine.save_optimizer(scratch / optimizer_shard(cluster.rank, cluster.size))
+            if cluster.is_main:
+                stream_model(scratch, tensors, plan.info)
         except (OSError, RuntimeError) as error:
-            raise checkpoints.write_failure(step, error) from None
-    return Gathered({name: tensor.cpu() for name, tensor in merged_tensors(engine.model) if cluster.is_main}, scratch)
+            raise checkpoints.write_failure(state.step, error) from None
+        finally:
+            for _ in tensors:
+                pass
+    return scratch
+
+
+def _require_finite(engine: Engine, plan: Plan, state: State) -> None:
+    if not whole(torch.nn.utils.get_total_norm(engine.optimizer.parameters)).isfinite():
+        raise diverged(plan, state, "its weights are not finite")
 
 
 class Saver:
@@ -62,14 +65,14 @@ class Saver:
             self._write_config()
             self._write_held_out()
 
-    def save(self, gathered: Gathered | None) -> Path | None:
+    def save(self, shards: Path | None) -> Path | None:
         """Returns the checkpoint's folder, unless only the state of an existing one was brought up to date."""
         state, every = self._state, self._plan.config.train.keep_every
         if every and state.step % every == 0 and state.step not in state.kept and state.step:
             state.kept = [*state.kept, state.step]
         state.metrics_bytes, state.loss_scale = self.metrics.sync(), self._engine.scaler.state_dict()
         folder, resumed = self._checkpoints.path(state.step), self._plan.start.resumed
-        is_new, write_tensors = not folder.exists(), partial(self._write_tensors, gathered)
+        is_new, write_tensors = not folder.exists(), partial(self._write_tensors, shards)
         if resumed and state.step == resumed.state.step:  # no update has been made under the present settings
             self._checkpoints.save(resumed.run, state, write_tensors)
         else:
@@ -102,19 +105,15 @@ class Saver:
     def close(self) -> None:
         self.metrics.close()
 
-    def _write_tensors(self, gathered: Gathered | None, folder: Path) -> None:
-        engine = self._engine
-        trained = gathered.weights.values() if gathered else engine.optimizer.parameters
-        if not torch.nn.utils.get_total_norm(trained).isfinite():
-            raise diverged(self._plan, self._state, "its weights are not finite")
-        save_model(folder, gathered.weights if gathered else merged_state_dict(engine.model), self._plan.info)
-        if gathered:
-            for rank in range(engine.cluster.size):
-                name = optimizer_shard(rank, engine.cluster.size)
-                (gathered.optimizer_shards / name).rename(folder / name)
-            remove(gathered.optimizer_shards)
+    def _write_tensors(self, shards: Path | None, folder: Path) -> None:
+        if shards:
+            for file in list(shards.iterdir()):
+                file.rename(folder / file.name)
+            shards.rmdir()
         else:
-            engine.save_optimizer(folder / OPTIMIZER)
+            _require_finite(self._engine, self._plan, self._state)
+            stream_model(folder, merged_tensors(self._engine.model), self._plan.info)
+            self._engine.save_optimizer(folder / OPTIMIZER)
         self._written_steps.add(self._state.step)
 
     def _write_config(self) -> None:

@@ -12,14 +12,14 @@ from nmt.checkpoint.state import State
 from nmt.data.loader import LoadedBatch, load_batches
 from nmt.errors import Interrupted, UserCodeError
 from nmt.models.batch import Batch
-from nmt.models.factory import create_model, load_weights
+from nmt.models.factory import create_model, mapped_weights
 from nmt.planning.plan import Plan
 from nmt.runtime.distributed import Cluster
 from nmt.runtime.randomness import fold_in
 from nmt.runtime.seeding import seed_torch
 from nmt.training.callbacks.base import CallbackList, Run
 from nmt.training.engine import Engine
-from nmt.training.saving import Saver, diverged, gather_shards
+from nmt.training.saving import Saver, diverged, save_shards
 from nmt.training.schedule import MAX_VALIDATION_SHARE, Schedule
 from nmt.training.signals import StopRequests
 from nmt.training.validation import Validator
@@ -198,7 +198,9 @@ class Trainer:
             if state.best_step is not None and not state.best_metric:
                 folder = Checkpoints(self.plan.folder).path(state.best_step)
                 if not damage_in(folder):
-                    model = create_model(sizes, state_dict=load_weights(folder, sizes)).to(self.cluster.device)
+                    model = create_model(sizes, state_dict=mapped_weights(folder, sizes))
+                    if not self.engine.parallel.is_sharded:  # or the validator takes only this process's share
+                        model.to(self.cluster.device)
                     validation = self.validator(model, self.micro_batch_tokens)
                     state.best_metric, state.best_scores = validation.metric, validation.scores
         elif start.model and self.validator.sets:
@@ -215,10 +217,10 @@ class Trainer:
         state = self.state
         if state.step == self._resumed_step and self.plan.measure_changed:
             return  # that checkpoint keeps its settings, and scores under the new measure would not fit them
-        gathered = gather_shards(self.engine, self.plan.folder, state.step)
+        shards = save_shards(self.engine, self.plan, state)
         with self.cluster.sync_errors():
             if self.saver:
-                new_checkpoint = self.saver.save(gathered)
+                new_checkpoint = self.saver.save(shards)
                 self.saver.publish(lambda folder, provenance: self.notify("on_publish", folder, provenance))
                 if new_checkpoint:
                     self.notify("on_save", new_checkpoint)

@@ -22,7 +22,8 @@ from nmt.evaluation.metrics import METRICS, evaluate
 from nmt.generation.model import Model, generate_for_validation
 from nmt.models.batch import Batch
 from nmt.models.inference import optimize_for_inference
-from nmt.models.trainable import merged_state_dict
+from nmt.models.tensor_parallel import SplitTransformer
+from nmt.models.trainable import merged_state_dict, merged_tensors
 from nmt.models.transformer import Transformer
 from nmt.planning.plan import Plan
 from nmt.runtime.distributed import Cluster
@@ -61,8 +62,12 @@ class DevSet:
 
 
 class Validator:
-    def __init__(self, plan: Plan, cluster: Cluster, custom_metrics: Mapping[str, Metric] = {}) -> None:
+    def __init__(
+        self, plan: Plan, cluster: Cluster, custom_metrics: Mapping[str, Metric] = {}, *, sharded: bool = False
+    ) -> None:
         self._plan, self._cluster, self._custom_metrics = plan, cluster, custom_metrics
+        self._alone, self._sharded = Cluster(plan.config.device, join=False), sharded
+        self._sharing = self._alone if sharded else cluster  # a sharded model's processes each take every line
         corpora, train = plan.corpora.dev, plan.config.train
         self.sets = [DevSet(corpus, name, train.select_by) for corpus, name in zip(corpora, _names(plan), strict=True)]
         _check_metrics(custom_metrics, train.select_by)
@@ -79,12 +84,12 @@ class Validator:
             raise ConfigError(f"{need}. Add one, or hold one out with data.dev_size.")
 
     def __call__(self, model: Transformer, micro_batch_tokens: int) -> Validation:
-        loaded = self._for_inference(model, self._cluster)
+        loaded = self._for_inference(model, self._sharing)
         result, by_set = Validation({}, []), []
         for index, dev in enumerate(self.sets):
             with self._cluster.sync_errors():
                 own_sums = self._loss(loaded.transformer, index, len(dev.corpus), micro_batch_tokens)
-            loss, tokens = self._cluster.sum(*own_sums)
+            loss, tokens = self._sharing.sum(*own_sums)
             by_set.append({"loss": loss / tokens})
             if dev.has_outputs:
                 by_set[-1] |= self._score_outputs(loaded, dev, result)
@@ -104,7 +109,7 @@ class Validator:
 
     def attempts_the_task(self, model: Transformer) -> bool:
         """False for a model that rambles on, as one that is only pretrained does. To score that could take an age."""
-        loaded = self._for_inference(model, self._cluster)
+        loaded = self._for_inference(model, self._sharing)
         for dev in (dev for dev in self.sets if dev.has_outputs):
             sources, references = dev.sources[:_PROBE_LINES], dev.references[:_PROBE_LINES]
             longest = int(loaded.info.tokenizer.target_side.encode(references).lengths.max())
@@ -115,22 +120,25 @@ class Validator:
         return not any(dev.has_outputs for dev in self.sets)
 
     def dry_run(self, model: Transformer, micro_batch_tokens: int) -> None:
-        """Takes each dev set's longest lines through every stage, without waiting for the other processes."""
+        """Takes each dev set's longest lines through every stage. Only a sharded model's decoding communicates."""
         if not self.sets:
             return
-        loaded = self._for_inference(model, Cluster(self._plan.config.device, join=False))
+        loaded = self._for_inference(model, self._alone)
         for index, dev in enumerate(self.sets):
-            self._loss(loaded.transformer, index, self._cluster.size, micro_batch_tokens)
+            self._loss(loaded.transformer, index, self._sharing.size, micro_batch_tokens)
             if dev.has_outputs:
                 generate_for_validation(
                     loaded, sorted(dev.sources, key=len)[-4:], dev.direction, dev.prefix, max_length=3
                 )
-                references = sorted(dev.references, key=len)[-4:]
-                evaluate(references, references, dev.corpus.direction.target, dev.metrics, quiet=True)
-                if self._cluster.is_main:
-                    self._custom_scores(dev.references, dev.references)
+        for dev in (dev for dev in self.sets if dev.has_outputs):
+            references = sorted(dev.references, key=len)[-4:]
+            evaluate(references, references, dev.corpus.direction.target, dev.metrics, quiet=True)
+            if self._cluster.is_main:
+                self._custom_scores(dev.references, dev.references)
 
     def _for_inference(self, model: Transformer, cluster: Cluster) -> Model:
+        if self._sharded:
+            return Model(SplitTransformer(model.config, merged_tensors(model), self._cluster), self._plan.info, cluster)
         return Model(optimize_for_inference(model.config, merged_state_dict(model)), self._plan.info, cluster)
 
     def _examples(self, index: int, count: int) -> Draw:
@@ -138,7 +146,7 @@ class Validator:
         spans = self.sets[index].corpus.spans
         everything = Draw(np.full(len(spans), index), np.arange(len(spans)), spans)
         longest = everything[np.argsort(spans[:, TARGET_LENGTH], kind="stable")[-count:]]
-        return shard(longest, self._cluster.rank, self._cluster.size)
+        return shard(longest, self._sharing.rank, self._sharing.size)
 
     @torch.no_grad()
     def _loss(self, model: Transformer, index: int, count: int, micro_batch_tokens: int) -> tuple[float, int]:

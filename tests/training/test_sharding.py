@@ -1,32 +1,44 @@
 """FSDP2 in real processes, on gloo, against runs in one process."""
 
-from pathlib import Path
+import functools
+import sys
 
 import pytest
+import torch
 
 import nmt
 from nmt.checkpoint.checkpoints import Checkpoints
 from nmt.config.request import Request
-from nmt.errors import RunError
+from nmt.errors import Interrupted, RunError
 from nmt.interop.yanmtt.commands import translated
+from nmt.models.factory import load_weights
+from nmt.models.folder import read_info
+from nmt.models.weights import WEIGHTS, save_weights, stream_weights
 from nmt.planning import memory
 from nmt.planning.plan import make_plan
 from nmt.runtime.devices import choose_device
+from tests.family_folders import save_stock_folder
 from tests.helpers import (
+    SignalAt,
     assert_same_bits,
-    config_file,
     final_weights,
     last_checkpoint,
     pair,
     rows,
-    run,
     sample_pair,
     settings,
     transformers_outputs,
 )
+from tests.training.launching import SMALL_MODEL, job, launch
 from tests.training.same_updates import assert_same_updates
 
-FAULTY, SHARDED = Path(__file__).with_name("faulty.py"), "train.sharding=fsdp"
+SHARDED = "train.sharding=fsdp"
+UNEVEN = SHARDED, "train.micro_batch_tokens=45"  # so small a micro-batch gives the processes different numbers of them
+TAUGHT = f"model.teacher={SMALL_MODEL}", "train.r_drop=1", "train.steps=2"
+KINDS = {
+    "muon": ["train.optimizer=muon"],
+    "lora": ["model.lora_rank=2", "train.recompute=true"],
+}
 
 
 def shard_files(folder):
@@ -34,57 +46,97 @@ def shard_files(folder):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("options", [["train.optimizer=muon"], ["model.lora_rank=2", "train.recompute=true"]], ids=str)
-def test_a_run_goes_from_one_process_to_three_shards_to_two_and_back_with_the_same_updates(trained, tmp_path, options):
-    data = {"train": [sample_pair(tmp_path, 7)], "dev": [sample_pair(tmp_path, 5, "dev")]}
+def test_updates_and_dev_scores_are_the_same_as_a_run_goes_from_one_process_to_three_shards_to_two_and_back(tmp_path):
+    """So are those of new models of two families, and under a teacher."""
+    train, dev = [sample_pair(tmp_path, 7)], [sample_pair(tmp_path, 5, "dev")]
 
-    def configure(name):
-        model = {"init": str(trained), "dropout": 0}
+    def tuned(folder, kind, *overrides):
         sizes = "train.steps=8", "train.validate_every=4", "train.batch_tokens=128", "train.lr=0.001"
-        return settings(tmp_path / name, *sizes, *options, model=model, **data)
+        model = {"init": SMALL_MODEL, "dropout": 0}
+        return settings(tmp_path / folder, *sizes, *KINDS[kind], *overrides, model=model, train=train, dev=dev)
 
-    reference, file, folder = nmt.finetune(configure("reference")), config_file(configure("run")), tmp_path / "run"
-    run("SIGTERM", 0, 2, "finetune", file, script=FAULTY, check=False)
-    for processes in (3, 2):  # so small a micro-batch gives the processes different numbers of them
-        overrides = SHARDED, "train.micro_batch_tokens=45"
-        result = run("SIGUSR1", 1, 2, "finetune", file, *overrides, processes=processes, script=FAULTY, check=False)
-        assert shard_files(folder) == [f"optimizer-{n}-of-{processes}.pt" for n in range(processes)], result.stderr
-    assert last_checkpoint(folder).state.step == 6
-    sharded_save, lines = last_checkpoint(folder).folder, ["A cook found the ball."]
-    assert transformers_outputs(sharded_save, lines) == nmt.load(sharded_save).generate(lines)
-    nmt.finetune(file)
-    assert shard_files(folder) == ["optimizer.pt"]
-    assert_same_updates(folder, reference)
+    def new(folder, *overrides):
+        return settings(
+            tmp_path / folder, "model.dropout=0", "train.batch_tokens=128", *TAUGHT, *overrides, train=train
+        )
+
+    for kind in KINDS:
+        with pytest.raises(Interrupted):
+            nmt.finetune(tuned(kind, kind), callbacks=[SignalAt(1)])
+    others = {
+        3: {"mbart": job(new("mbart", *UNEVEN))},
+        2: {"t5": job(new("t5", *UNEVEN, "model.architecture=t5")), "ddp": job(new("ddp"))},
+    }
+    for processes, more in others.items():
+        launch(processes, tmp_path, **{k: job(tuned(k, k, *UNEVEN), ("SIGUSR1", 1, 2)) for k in KINDS}, **more)
+        for kind in KINDS:
+            assert shard_files(tmp_path / kind) == [f"optimizer-{n}-of-{processes}.pt" for n in range(processes)]
+
+    for kind in KINDS:
+        sharded_save, lines = last_checkpoint(tmp_path / kind), ["A cook found the ball."]
+        assert sharded_save.state.step == 6
+        assert transformers_outputs(sharded_save.folder, lines) == nmt.load(sharded_save.folder).generate(lines)
+        nmt.finetune(tuned(kind, kind))
+        assert shard_files(tmp_path / kind) == ["optimizer.pt"]
+        assert_same_updates(tmp_path / kind, nmt.finetune(tuned(f"{kind}-alone", kind)))
+    alone = nmt.finetune(new("mbart-alone"))
+    assert_same_updates(tmp_path / "mbart", alone)
+    assert_same_updates(tmp_path / "ddp", alone)
+    assert_same_updates(tmp_path / "t5", nmt.finetune(new("t5-alone", "model.architecture=t5")))
 
 
 @pytest.mark.slow
-def test_a_sharded_run_that_is_killed_in_a_save_ends_with_the_same_bits(tmp_path):
-    options = SHARDED, "train.steps=6", "train.save_every=2"
-    straight, killed = (config_file(settings(tmp_path / name, *options)) for name in ("straight", "killed"))
-    run("finetune", straight, processes=2)
-    assert run("kill-in-save", 1, 3, "finetune", killed, processes=2, script=FAULTY, check=False).returncode
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads peak memory from /proc")
+def test_no_fault_in_one_shard_costs_a_checkpoint_and_no_process_ever_holds_the_whole_model(tmp_path):
+    def sharded(name, *overrides, **data):
+        return settings(tmp_path / name, SHARDED, *overrides, **data)
+
+    sizes = "model.d_model=256", "model.ffn_dim=2048", "model.encoder_layers=8", "model.decoder_layers=8"
+    options = "train.steps=1", "train.optimizer=adamw", "train.batch_tokens=64", "generate.max_length=3"
+    deep = functools.partial(sharded, "deep", *sizes, *options, dev=[sample_pair(tmp_path, 2, "dev")])
+    saving = "train.steps=6", "train.save_every=2"
+    outcomes = launch(
+        2,
+        tmp_path,
+        straight=job(sharded("straight", *saving)),
+        overflow=job(sharded("overflow", "train.precision=fp16", "train.steps=10"), ("overflow-in-shard", 1, 8)),
+        ruined=job(sharded("ruined", "train.save_every=1"), ("ruin", 1, 2)),
+        full_disk=job(sharded("full-disk", "train.save_every=1"), ("full-disk", 0, 2)),
+        deep=job(deep(), watches_memory=True),
+        killed=job(sharded("killed", *saving), ("kill-in-save", 1, 3)),
+    )
+
+    assert (tmp_path / "overflow" / "train.log").read_text().count("Skipped an update") == 1
+    assert [row["step"] for row in rows(tmp_path / "overflow")] == list(range(1, 11))
+    assert last_checkpoint(tmp_path / "overflow").state.loss_scale["scale"] < 2**16  # that of the other process
+    assert all(tensor.isfinite().all() for tensor in final_weights(tmp_path / "overflow").values())
+
+    assert all("its weights are not finite" in each["error"] for each in outcomes["ruined"])
+    assert all("No space left on device. The last good" in each["error"] for each in outcomes["full_disk"])
+    assert Checkpoints(tmp_path / "ruined").steps() == Checkpoints(tmp_path / "full-disk").steps() == [1]
+
+    whole_model = 4 * nmt.info(tmp_path / "deep").sizes["parameters"]
+    for each in outcomes["deep"]:
+        assert each["create"] + each["shard"] < 0.8 * whole_model
+        assert each["validate"] < 0.8 * whole_model
+        assert each["save"] < 0.2 * whole_model
+
     assert Checkpoints(tmp_path / "killed").steps() == [2]
-    run("finetune", killed, processes=2)
+    launch(2, tmp_path, resumed=job(sharded("killed", *saving)))
     assert_same_bits(tmp_path / "killed", tmp_path / "straight")
     assert not list((tmp_path / "killed").rglob("*.partial"))
 
 
-@pytest.mark.slow
-def test_an_fp16_overflow_in_one_shard_is_skipped_by_all(tmp_path):
-    file = config_file(settings(tmp_path / "run", SHARDED, "train.precision=fp16", "train.steps=10"))
-    result = run("overflow-in-shard", 1, 8, "finetune", file, processes=2, script=FAULTY)
-    assert result.stderr.count("Skipped an update") == 1
-    assert [row["step"] for row in rows(tmp_path / "run")] == list(range(1, 11))
-    assert last_checkpoint(tmp_path / "run").state.loss_scale["scale"] < 2**16  # that of the other process
-    assert all(tensor.isfinite().all() for tensor in final_weights(tmp_path / "run").values())
-
-
-@pytest.mark.slow
-def test_weights_that_are_not_finite_in_one_shard_are_never_saved(tmp_path):
-    file = config_file(settings(tmp_path / "run", SHARDED, "train.save_every=1"))
-    result = run("ruin", 1, 2, "finetune", file, processes=2, script=FAULTY, check=False)
-    assert "its weights are not finite" in result.stderr
-    assert Checkpoints(tmp_path / "run").steps() == [1]
+@pytest.mark.parametrize("kind", ["marian_separate", "mt5", "nllb"])
+def test_weights_written_one_by_one_are_the_bytes_that_safetensors_writes(tmp_path, kind):
+    folder = save_stock_folder(tmp_path, kind)
+    weights = load_weights(folder, read_info(folder).config)
+    save_weights(weights, folder)
+    expected = (folder / WEIGHTS).read_bytes()
+    stream_weights(
+        iter(weights.items()), {name: torch.empty_like(x, device="meta") for name, x in weights.items()}, folder
+    )
+    assert (folder / WEIGHTS).read_bytes() == expected
 
 
 def test_auto_shards_only_a_model_that_would_not_fit_otherwise(tmp_path, monkeypatch):
@@ -101,8 +153,8 @@ def test_auto_shards_only_a_model_that_would_not_fit_otherwise(tmp_path, monkeyp
         memory.MemoryEstimate(plan, device).fitting_micro_batch(4)
 
 
-def test_yanmtts_flag_asks_for_it(trained):
+def test_yanmtts_flag_asks_for_it():
     source, target = pair("train").values()
     data = ["--train_src", source, "--train_tgt", target, "--train_slang", "en", "--train_tlang", "de"]
-    [command] = translated("train", [*data, "--pretrained_model", str(trained), "--use_fsdp"])
+    [command] = translated("train", [*data, "--pretrained_model", SMALL_MODEL, "--use_fsdp"])
     assert 'train.sharding="fsdp"' in command

@@ -69,11 +69,8 @@ def summary(plan: Plan, state: State) -> Iterator[str]:
     why = "a callback stopped it" if state.stopped else "the budget is spent"
     if patience and state.num_bad_validations >= patience:
         why = f"train.patience ran out after {state.num_bad_validations} validations"
-    memory = (
-        f", in at most {gigabytes(torch.cuda.max_memory_allocated())} of GPU memory"
-        if torch.cuda.is_initialized()
-        else ""
-    )
+    gpu_bytes = torch.cuda.max_memory_allocated()  # 0 if no GPU was used
+    memory = f", in at most {gigabytes(gpu_bytes)} of GPU memory" if gpu_bytes else ""
     yield f"Finished at step {state.step:,} after {timedelta(seconds=round(state.seconds))}{memory}: {why}."
 
     directions = [corpus.direction for corpus in plan.corpora.dev]

@@ -1,15 +1,17 @@
 """The fast kernels, the start-up check that guards them, and what they save."""
 
-import itertools
 import logging
 import time
+from functools import partial
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import torch
 
 import nmt
 from benchmarks.emulated import Meter
-from nmt.models import loss, varlen
+from nmt.models import casts, loss, transformer, varlen
 from nmt.models.batch import Batch
 from nmt.models.config import TransformerConfig
 from nmt.models.factory import create_model
@@ -17,10 +19,12 @@ from nmt.models.kernels import Kernels
 from nmt.ragged import Ragged
 from tests.family_models import random_sides
 from tests.helpers import rows, settings
+from tests.training.launching import SMALL_MODEL
 
 pytestmark = pytest.mark.gpu
 
 SIZES = {"vocab_size": 50, "d_model": 32, "heads": 2, "ffn_dim": 24, "encoder_layers": 1, "decoder_layers": 2}
+CASTS = (casts, "_concatenated_copies"), (transformer, "cast_table")
 ALL = "pinned batches, varlen attention, layer casts, aligned loss"
 
 
@@ -56,18 +60,19 @@ def test_the_fast_kernels_in_fp16_give_the_cpus_loss_and_gradients(monkeypatch, 
 def choice(tmp_path, caplog):
     """Makes a run, and returns what it says of its kernels."""
 
-    def train(*overrides, name="run"):
+    def train(*overrides, name="run", callbacks=()):
         caplog.clear()
         with caplog.at_level(logging.INFO, "nmt"):
-            nmt.finetune(settings(tmp_path / name, "device=cuda", "train.precision=auto", *overrides))
+            defaults = "device=cuda", "train.precision=auto", "train.steps=1", "train.batch_tokens=128"
+            nmt.finetune(settings(tmp_path / name, *defaults, *overrides), callbacks=callbacks)
         return "".join(line.removeprefix("Kernels  ") for line in caplog.messages if line.startswith("Kernels"))
 
     return train
 
 
 def test_a_bf16_run_keeps_all_kernels_and_learns_as_a_plain_one(choice, tmp_path):
-    assert choice("train.kernels=fast", "model.dropout=0") == ALL
-    assert choice("train.kernels=plain", "model.dropout=0", name="plain") == ""
+    assert choice("train.kernels=fast", "model.dropout=0", "train.steps=3", "train.micro_batch_tokens=48") == ALL
+    assert choice("train.kernels=plain", "model.dropout=0", "train.steps=3", name="plain") == ""
     fast, plain = ([row["loss"] for row in rows(tmp_path / name)] for name in ("run", "plain"))
     assert fast == pytest.approx(plain, abs=0.02)
 
@@ -84,12 +89,21 @@ def test_a_bf16_run_keeps_all_kernels_and_learns_as_a_plain_one(choice, tmp_path
 )
 def test_only_the_kernels_that_suit_the_run_are_tried(emulated, choice, major, setting, expected):
     emulated.major = major
-    assert choice("train.kernels=fast", "train.steps=1", setting) == expected
+    assert choice("train.kernels=fast", setting) == expected
 
 
-def test_lora_in_bf16_keeps_all_kernels(choice, tmp_path):
-    start = nmt.finetune(settings(tmp_path / "start")).folder
-    assert choice("train.kernels=fast", f"model.init={start}", "model.lora_rank=2") == ALL
+def test_weights_are_cast_to_bf16_once_for_all_micro_batches_of_an_update(choice, monkeypatch):
+    spies = {name: mock.Mock(wraps=getattr(owner, name)) for owner, name in CASTS}
+    for owner, name in CASTS:
+        monkeypatch.setattr(owner, name, spies[name])
+    forgets_the_check = SimpleNamespace(on_start=lambda run: [spy.reset_mock() for spy in spies.values()])
+    options = "train.kernels=fast", "train.steps=2", "train.micro_batch_tokens=48"
+    choice(*options, callbacks=[forgets_the_check])
+    assert [spy.call_count for spy in spies.values()] == [2 * 2, 2]  # two layers and one table, in two updates
+
+
+def test_lora_in_bf16_keeps_all_kernels(choice):
+    assert choice("train.kernels=fast", f"model.init={SMALL_MODEL}", "model.lora_rank=2") == ALL
 
 
 def not_causal(attend, *arguments, **options):
@@ -125,18 +139,18 @@ def slow(attend, *arguments, **options):
     ],
 )
 def test_a_bf16_kernel_made_wrong_or_slow_is_dropped(choice, monkeypatch, fault, verdict):
-    attend, calls = varlen.flash_attention, itertools.count()
-    faulty = lambda *arguments, **options: (next(calls), fault(attend, *arguments, **options))[1]  # noqa: E731
+    faulty = mock.Mock(wraps=partial(fault, varlen.flash_attention))
     monkeypatch.setattr(varlen, "flash_attention", faulty)
-    said = choice("train.steps=5", f"train.kernels={'auto' if fault is slow else 'fast'}")
+    forgets_the_check = SimpleNamespace(on_start=lambda run: faulty.reset_mock())
+    said = choice(f"train.kernels={'auto' if fault is slow else 'fast'}", callbacks=[forgets_the_check])
     assert f"; not varlen attention, which {verdict}" in said
-    assert next(calls) <= 12  # the check's own; five updates would add 15
+    assert not faulty.called
 
 
 def test_a_loss_kernel_that_forgets_label_smoothing_is_dropped(choice, monkeypatch):
     right = loss._half_logits_to_gradient
     monkeypatch.setattr(loss, "_half_logits_to_gradient", lambda *given: right(*given[:-1], loss.PLAIN))
-    assert "not aligned loss, which gave other results" in choice("train.kernels=fast", "train.steps=1")
+    assert "not aligned loss, which gave other results" in choice("train.kernels=fast")
 
 
 @pytest.mark.parametrize(("optimizer", "precision", "most"), [("adamw", "fp16", 800), ("muon", "bf16", 900)])

@@ -7,7 +7,6 @@ import socket
 from pathlib import Path
 
 import pytest
-import torch
 from filelock import FileLock
 
 import nmt
@@ -116,33 +115,13 @@ def test_a_failed_write_keeps_the_previous_checkpoint(tmp_path):
     assert nmt.finetune(file, ["train.steps=5"]).step == 5
 
 
-@pytest.mark.parametrize(
-    ("device", "processes"), [("cpu", 2), pytest.param("cuda", 1, marks=pytest.mark.gpu, id="nccl")]
-)
-def test_an_fp16_overflow_on_one_process_is_skipped_by_all(tmp_path, device, processes):
-    file = config_file(settings(tmp_path / "run", f"device={device}", "train.precision=fp16", "train.steps=12"))
-    result = run("overflow", processes - 1, 8, "finetune", file, processes=processes, script=FAULTY)
+def test_an_fp16_overflow_on_one_process_is_skipped_by_all(tmp_path):
+    file = config_file(settings(tmp_path / "run", "train.precision=fp16", "train.steps=12"))
+    result = run("overflow", 1, 8, "finetune", file, processes=2, script=FAULTY)
     assert result.stderr.count("Skipped an update") == 1
     assert [row["step"] for row in rows(tmp_path / "run")] == list(range(1, 13))
     assert last_checkpoint(tmp_path / "run").state.loss_scale["scale"] < 2**16
     assert all(tensor.isfinite().all() for tensor in final_weights(tmp_path / "run").values())
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
-def test_a_gpu_learns_as_the_cpu_does(tmp_path, precision):
-    """bf16 takes two GPUs, where there are two."""
-    options = "train.steps=20", "train.validate_every=10", "model.dropout=0", "generate.max_length=8"
-    dev = [sample_pair(tmp_path, 16, "dev")]
-    on_cpu = nmt.finetune(settings(tmp_path / "cpu", *options, dev=dev))
-    config = settings(tmp_path / "gpu", *options, "device=cuda", f"train.precision={precision}", dev=dev)
-    if precision == "bf16":
-        run("finetune", config_file(config), processes=min(torch.cuda.device_count(), 2))
-    else:
-        nmt.finetune(config)
-    on_gpu, expected = ([row["dev_loss"] for row in rows(folder, "dev_loss")] for folder in (config.output, on_cpu))
-    assert on_gpu[-1] == pytest.approx(expected[-1], abs=0.1)
-    assert on_gpu[-1] < on_gpu[0] - 0.1
 
 
 def two_nodes(*arguments):

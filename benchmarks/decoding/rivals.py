@@ -12,7 +12,7 @@ def with_transformers(folder, precision, device, job):
     import torch
     from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
-    dtype = {"fp32": torch.float32, "bf16": torch.bfloat16}[precision]
+    dtype = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[precision]
     tokenizer = AutoTokenizer.from_pretrained(folder)
     model = AutoModelForSeq2SeqLM.from_pretrained(folder, dtype=dtype).to(device)
     settings = {"num_beams": 4, "early_stopping": True, "no_repeat_ngram_size": 0, "max_length": job["max_length"]}

@@ -26,6 +26,7 @@ class Workload:
     vocab_size: int | None
     batch_tokens: int  # on a CPU; a GPU gets 16 times as many
     updates: int  # timed on a CPU, after half as many to warm up
+    gpu_updates: int = 60
 
 
 PAIRS = {"source": "multi30k/train.en.gz", "target": "multi30k/train.de.gz"}
@@ -48,7 +49,7 @@ def prepare(workload, corpora, device, folder):
     files = {
         side: str(corpora / workload.corpus[side]) for side in ("text", "source", "target") if side in workload.corpus
     }
-    timed = workload.updates if device == "cpu" else 60
+    timed = workload.updates if device == "cpu" else workload.gpu_updates
     train = {
         "steps": timed * 3 // 2,
         "batch_tokens": workload.batch_tokens * (16 if device == "cuda" else 1),

@@ -173,7 +173,7 @@ class BeamSearch(Search):
 
     def choose(self, totals: Scores, ids: Ints, length: int) -> None:
         count, lines = ids.shape[1], np.arange(len(self.active))
-        grid = np.empty((len(lines), self.beams, count), np.float32)
+        grid: Scores = np.empty((len(lines), self.beams, count), np.float32)
         grid.fill(-np.inf)
         grid[self.lines, self.ranks] = totals
         grid = grid.reshape(len(lines), -1)

@@ -8,6 +8,7 @@ from functools import cached_property
 from numbers import Real
 from pathlib import Path
 from statistics import fmean
+from typing import cast
 
 import numpy as np
 import torch
@@ -88,7 +89,7 @@ class Validator:
         result, by_set = Validation({}, []), []
         for index, dev in enumerate(self.sets):
             with self._cluster.sync_errors():
-                own_sums = self._loss(loaded.transformer, index, len(dev.corpus), micro_batch_tokens)
+                own_sums = self._loss(loaded, index, len(dev.corpus), micro_batch_tokens)
             loss, tokens = self._sharing.sum(*own_sums)
             by_set.append({"loss": loss / tokens})
             if dev.has_outputs:
@@ -125,7 +126,7 @@ class Validator:
             return
         loaded = self._for_inference(model, self._alone)
         for index, dev in enumerate(self.sets):
-            self._loss(loaded.transformer, index, self._sharing.size, micro_batch_tokens)
+            self._loss(loaded, index, self._sharing.size, micro_batch_tokens)
             if dev.has_outputs:
                 generate_for_validation(
                     loaded, sorted(dev.sources, key=len)[-4:], dev.direction, dev.prefix, max_length=3
@@ -149,16 +150,16 @@ class Validator:
         return shard(longest, self._sharing.rank, self._sharing.size)
 
     @torch.no_grad()
-    def _loss(self, model: Transformer, index: int, count: int, micro_batch_tokens: int) -> tuple[float, int]:
+    def _loss(self, model: Model, index: int, count: int, micro_batch_tokens: int) -> tuple[float, int]:
         """This process's part of the summed loss, in fp32 and unsmoothed, and of the tokens that it is summed over."""
         # Denoising is measured on corrupted text, so there the user's transforms apply. Elsewhere they only augment.
         builder = self._plan.example_builder(
             self._plan.corpora.dev, _NOISE_SEED, custom=not self.sets[index].has_outputs
         )
-        loss, tokens = 0.0, 0
+        transformer, loss, tokens = cast(Transformer, model.transformer), 0.0, 0
         for part in builder.micro_batches(self._examples(index, count), micro_batch_tokens):
             batch = Batch.build(part.source, part.target, part.labels, self._cluster.device)
-            loss, tokens = loss - float(model.log_probabilities(batch).sum()), tokens + len(part.labels.ids)
+            loss, tokens = loss - float(transformer.log_probabilities(batch).sum()), tokens + len(part.labels.ids)
         return loss, tokens
 
     def _score_outputs(self, model: Model, dev: DevSet, result: Validation) -> dict[str, float]:

@@ -153,8 +153,8 @@ def totals(typing: Any, a: Vector, b: Vector, c: Vector, d: Vector) -> Any:
     """The four totals as one vector, in half the instructions. Each round adds the halves of every part."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pairs = (_shuffled(builder, x, y, [*range(2 * LANES)]) for x, y in (arguments[:2], arguments[2:]))
-        value = _shuffled(builder, *pairs, [*range(4 * LANES)])
+        ab, cd = (_shuffled(builder, x, y, [*range(2 * LANES)]) for x, y in (arguments[:2], arguments[2:]))
+        value = _shuffled(builder, ab, cd, [*range(4 * LANES)])
         while half := value.type.count // 8:
             lower = [2 * half * part + lane for part in range(4) for lane in range(half)]
             upper = [lane + half for lane in lower]

@@ -16,12 +16,13 @@ class Task:
     compresses: bool = False  # targets are far shorter than sources, so a long source is cut instead of dropped
     rewards_copying: bool = False  # a copy of the source scores well, so selection must guard against it
     by_sentence: bool = False  # each sentence of an input can be done alone, and one without letters is copied
+    aligns: bool = False  # the target says what the source does, phrase for phrase, in other words
     search: Mapping[str, Any] = field(default_factory=dict)  # where it departs from SearchConfig's defaults
 
 
 TASKS: dict[TaskName, Task] = {
     "denoise": Task(auxiliary=True, noised=True),
-    "translate": Task(metrics=("bleu", "chrf"), reversible=True, by_sentence=True),
+    "translate": Task(metrics=("bleu", "chrf"), reversible=True, by_sentence=True, aligns=True),
     "summarize": Task(metrics=("rouge1", "rouge2", "rougeL"), compresses=True, search={"retry_loops": True}),
     "paraphrase": Task(metrics=("bleu", "chrf"), reversible=True, rewards_copying=True, by_sentence=True),
 }

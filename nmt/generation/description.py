@@ -33,6 +33,7 @@ def beyond_transformers(info: ModelInfo) -> list[str]:
     texts = [info.training_text(direction) for direction in directions]
     searches = [info.search_for(direction.task) for direction in directions]
     forms = " or ".join(sorted({text.source.form for text in texts}))
+    kinds = " or ".join(dict.fromkeys(kind for text in texts for kind in text.literals))
     facts = {
         f"It spells the input as the training text was: in Unicode form {forms}, with single spaces, and without "
         "invisible characters that training did not use.": True,
@@ -42,6 +43,10 @@ def beyond_transformers(info: ModelInfo) -> list[str]:
         "It copies the number or bullet that leads a sentence.": any(
             text.single_sentences and text.copies_letterless for text in texts
         ),
+        "It gives the words of an input in capitals or Title Case their usual case, and answers capitals in "
+        "capitals.": any(direction.source != direction.target for direction in directions),
+        f"Where an output loses one of the input's {kinds}, it translates again with a stand-in, "
+        "and puts that back.": bool(kinds),
         "It raises the output's length limit for an input longer than those in training.": any(
             info.output_limit_grows(direction.task) for direction in directions
         ),

@@ -99,7 +99,7 @@ class Model:
             rows = one_for_each(rows, target_prefix := list(lines_of(target_prefix, "target prefixes")))
         guidance = self._guidance(direction, target_prefix, terms) if target_prefix or terms is not None else None
         trained_on = info.training_text(direction)
-        generator = TextGenerator(sequences, trained_on, direction.source, prefix, split, fill_masks, guidance)
+        generator = TextGenerator(sequences, trained_on, direction, prefix, split, fill_masks, guidance)
         return answers(rows, _line, generator, self.cluster)
 
     def score(
@@ -226,7 +226,7 @@ def generate_for_validation(
 ) -> tuple[list[str], Incidents]:
     """What `Model.generate` writes, with the lines that met a limit returned instead of logged."""
     sequences = model._sequence_generator(direction, options)
-    generator = TextGenerator(sequences, model.info.training_text(direction), direction.source, prefix)
+    generator = TextGenerator(sequences, model.info.training_text(direction), direction, prefix)
     outputs = distributed_map(dict(enumerate(lines, 1)), generator, model.cluster, incidents := Incidents())
     return [best[0].text for best in outputs], incidents
 

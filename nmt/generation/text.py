@@ -9,13 +9,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from nmt.data.report import Incidents
+from nmt.generation.casing import in_capitals, is_in_capitals, truecased
 from nmt.generation.generator import SequenceGenerator
 from nmt.generation.guidance import Guidance
+from nmt.generation.literals import StandIns, literals_in, lost_in
 from nmt.generation.requests import Guide, Hypothesis
 from nmt.generation.sentences import join_sentences, split_sentences, without_marker
 from nmt.models.training_text import TrainingText, has_letters
 from nmt.ragged import Ints, Ragged, positions_of, starts_of
-from nmt.runtime.randomness import fold_in
+from nmt.runtime.randomness import Keys, fold_in
+from nmt.tokenizer.languages import Direction
 from nmt.tokenizer.wrapper import Flags
 
 INPUT_CUT = "cut to the model's positions"
@@ -32,6 +35,21 @@ class Output:
     text: str
     score: float  # log-probability / length^penalty, or mbr's chrF; for several sentences, the mean of theirs by length
     truncated: bool = False  # part of the input was not read, or the output was stopped before its end
+
+
+@dataclass
+class _Draft:
+    """One sentence's best outputs."""
+
+    hypotheses: list[Hypothesis]
+    texts: list[str]
+    input_cut: bool
+
+    def outputs(self, marker: str) -> list[Output]:
+        return [
+            Output(marker + text, hypothesis.score, self.input_cut or hypothesis.cut or not hypothesis.ids)
+            for text, hypothesis in zip(self.texts, self.hypotheses, strict=True)
+        ]
 
 
 def fitted(encoded: Ragged, room: int) -> tuple[Ragged, Flags]:
@@ -51,7 +69,7 @@ def segments_of(line: str, trained_on: TrainingText, language: str, split: bool)
 class TextGenerator:
     sequences: SequenceGenerator
     training_text: TrainingText
-    language: str  # of the input
+    direction: Direction
     prefix: str = ""  # goes before each sentence
     split: bool = True
     fill_masks: bool = False
@@ -70,38 +88,33 @@ class TextGenerator:
         return not (self.guidance and self.guidance.applies(number, line))
 
     def _segments(self, line: str) -> list[str]:
-        segments = segments_of(line, self.training_text, self.language, self.split)
+        segments = segments_of(line, self.training_text, self.direction.source, self.split)
         return list(map(self.training_text.source.laid_out, segments))
 
     def _unmarked(self, segment: str) -> tuple[str, str]:
         """What to copy to the output, and what the model reads."""
         copies = self.split and self.training_text.single_sentences and self.training_text.copies_letterless
         is_led = self.guidance and self.guidance.prefixes  # then the user says how outputs begin
-        return without_marker(segment, self.language) if copies and not is_led else ("", segment)
+        return without_marker(segment, self.direction.source) if copies and not is_led else ("", segment)
 
     def _generate(self, segments: Mapping[int, list[str]], incidents: Incidents) -> dict[int, list[Output]]:
-        info, config = self.sequences.info, self.sequences.config
+        config, guidance = self.sequences.config, self.guidance
         counts = np.array(list(map(len, segments.values())))
         numbers, places = np.repeat(list(segments), counts), positions_of(counts)  # of each segment's line, and in it
-        markers, texts = zip(*map(self._unmarked, itertools.chain.from_iterable(segments.values())), strict=True)
-        encoded = (info.tokenizer.encode_with_masks if self.fill_masks else info.tokenizer.encode)(
-            [self.prefix + text for text in texts]
-        )
-        sources, is_cut = fitted(encoded, info.config.positions - info.tokenizer.template.source_specials)
+        markers, typed = zip(*map(self._unmarked, itertools.chain.from_iterable(segments.values())), strict=True)
         line_keys = fold_in(fold_in(config.seed, 1), numbers)
         keys = np.where(places == 0, line_keys, fold_in(line_keys, places + 2**32))
-        prefix_length = len(info.tokenizer.encode([self.prefix.rstrip()]).ids) if self.prefix else 0
-        guidance = self.guidance
         guides = [guide for n, parts in segments.items() for guide in guidance.guides(n, parts)] if guidance else []
-        found = self.sequences(sources, keys, prefix_length, guides)
 
-        written = iter(self.sequences.texts(itertools.chain.from_iterable(found)))
-        outputs = [
-            [_output(marker + next(written), hypothesis, source, input_cut) for hypothesis in best]
-            for best, marker, source, input_cut in zip(found, markers, texts, is_cut.tolist(), strict=True)
-        ]
+        recases = self.split and self.direction.source != self.direction.target
+        texts = truecased(typed, self.sequences.info.tokenizer, self.direction.source) if recases else typed
+        drafts = self._with_literals(texts, keys, guides)
+        for draft, text, as_typed, guide in zip(drafts, texts, typed, guides or [Guide()] * len(texts), strict=True):
+            if text != as_typed and is_in_capitals(as_typed) and guide == Guide():
+                draft.texts = [in_capitals(written, self.direction.target) for written in draft.texts]
+        found, outputs = [draft.hypotheses for draft in drafts], list(map(_Draft.outputs, drafts, markers))
         befell = {
-            INPUT_CUT: is_cut.tolist(),
+            INPUT_CUT: [draft.input_cut for draft in drafts],
             OUTPUT_CUT: [best[0].cut for best in found],
             NO_OUTPUT: [not best[0].ids for best in found],
             TERM_MISSING: list(map(_lacks_a_term, guides, outputs)),
@@ -116,10 +129,39 @@ class TextGenerator:
             for number, start, count in zip(segments, starts_of(counts), counts, strict=True)
         }
 
+    def _with_literals(self, texts: Sequence[str], keys: Keys, guides: Sequence[Guide]) -> list[_Draft]:
+        """A text whose best output loses a literal is translated again, with stand-ins."""
+        drafts, kinds, again = self._drafts(texts, keys, guides), self.training_text.literals, {}
+        for row, text in enumerate(texts) if kinds and self.split else ():
+            if (literals := literals_in(text, kinds)) and (lost := lost_in(drafts[row].texts[0], literals)):
+                again[row] = StandIns(text, kinds, lost)
+        if not again:
+            return drafts
+        plain = [self.training_text.source.laid_out(each.text.strip()) for each in again.values()]
+        second = self._drafts(plain, keys[list(again)], [guides[row] for row in again] if guides else [])
+        for (row, stand_ins), draft in zip(again.items(), second, strict=True):
+            pairs = zip(draft.texts, draft.hypotheses, strict=True)
+            draft.texts = [stand_ins.restored(text, inserts=not hypothesis.cut) for text, hypothesis in pairs]
+            drafts[row] = draft
+        return drafts
 
-def _output(text: str, hypothesis: Hypothesis, source: str, input_cut: bool) -> Output:
-    text = text if _BROKEN_BYTES in source else text.replace(_BROKEN_BYTES, "")
-    return Output(_LINE_END.sub(" ", text), hypothesis.score, input_cut or hypothesis.cut or not hypothesis.ids)
+    def _drafts(self, texts: Sequence[str], keys: Keys, guides: Sequence[Guide]) -> list[_Draft]:
+        tokenizer, positions = self.sequences.info.tokenizer, self.sequences.info.config.positions
+        encoded = (tokenizer.encode_with_masks if self.fill_masks else tokenizer.encode)(
+            [self.prefix + text for text in texts]
+        )
+        sources, is_cut = fitted(encoded, positions - tokenizer.template.source_specials)
+        prefix_length = len(tokenizer.encode([self.prefix.rstrip()]).ids) if self.prefix else 0
+        found = self.sequences(sources, keys, prefix_length, guides)
+        written = iter(self.sequences.texts(itertools.chain.from_iterable(found)))
+        return [
+            _Draft(best, [_as_line(next(written), source) for _ in best], input_cut)
+            for best, source, input_cut in zip(found, texts, is_cut.tolist(), strict=True)
+        ]
+
+
+def _as_line(text: str, source: str) -> str:
+    return _LINE_END.sub(" ", text if _BROKEN_BYTES in source else text.replace(_BROKEN_BYTES, ""))
 
 
 def _lacks_a_term(guide: Guide, best: Sequence[Output]) -> bool:

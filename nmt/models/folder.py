@@ -48,7 +48,14 @@ def _add_decoding_entries(record: Record) -> Record:
     return {"base_model": None, "search": {}, "task_search": unbanned, "training_text": []} | record
 
 
-MODEL_FORMAT = Format((_add_decoding_entries,))  # of the record under "model" in nmt.json
+def _add_literals(record: Record) -> Record:
+    """Whether the training text kept its numbers was not measured."""
+    for entry in record["training_text"]:
+        entry["text"]["literals"] = ["links", "emoji"] if entry["task"] == "translate" else []
+    return record
+
+
+MODEL_FORMAT = Format((_add_decoding_entries, _add_literals))  # of the record under "model" in nmt.json
 
 
 def read_info(folder: Path) -> ModelInfo:

@@ -9,6 +9,7 @@ from nmt.tokenizer.spelling import Spelling
 
 _ADDRESS = r"(?<!\S)(?:https?://|www\.|[\w.+-]++@)[!-~]++"
 _LETTER = regex.compile(rf"{_ADDRESS}(*SKIP)(*FAIL)|(?!\p{{Extended_Pictographic}})\p{{L}}")
+LITERAL_KINDS = "links", "emoji", "numbers"
 
 
 def has_letters(text: str) -> bool:
@@ -22,6 +23,7 @@ class TrainingText:
     target: Spelling
     single_sentences: bool  # so the model would drop all but one sentence of a paragraph
     copies_letterless: bool  # a line such as "42" is its own output
+    literals: tuple[str, ...] = ()  # the LITERAL_KINDS that an output repeats from its input
     long_line: int = 300  # characters that 99% of sources stay within
 
     def to_record(self) -> Record:
@@ -30,6 +32,7 @@ class TrainingText:
             "target": _spelling_record(self.target),
             "single_sentences": self.single_sentences,
             "copies_letterless": self.copies_letterless,
+            "literals": list(self.literals),
             "long_line": self.long_line,
         }
 
@@ -40,6 +43,7 @@ class TrainingText:
             target=_read_spelling(record["target"]),
             single_sentences=record["single_sentences"],
             copies_letterless=record["copies_letterless"],
+            literals=tuple(record["literals"]),
             long_line=record["long_line"],
         )
 

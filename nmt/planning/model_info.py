@@ -1,5 +1,6 @@
 """What a run's model will record about itself, beside its weights."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,12 +12,13 @@ from nmt.config.tasks import TASKS, TaskName
 from nmt.data.corpus import SOURCE_LENGTH, SOURCE_START, TARGET_LENGTH, TARGET_START, Corpus
 from nmt.data.spec import directions_of, prefixes_of
 from nmt.errors import ConfigError, suggestion
+from nmt.generation.literals import literals_in, lost_in
 from nmt.generation.sentences import split_sentences
 from nmt.models.config import TransformerConfig
 from nmt.models.folder import STORED_SEARCH
 from nmt.models.generation_config import BANS, END
 from nmt.models.info import ModelInfo, TokenRules
-from nmt.models.training_text import TrainingText, has_letters
+from nmt.models.training_text import LITERAL_KINDS, TrainingText, has_letters
 from nmt.models.transformer import DropoutConfig
 from nmt.ragged import Ragged
 from nmt.runtime.randomness import fold_in, permute
@@ -31,6 +33,7 @@ _MIN_SAMPLE, _MAX_SAMPLE, _TOTAL_SAMPLE = 100, 1000, 8000
 _SAMPLED_TOKENS = 256  # from the beginning of each
 _MIN_TO_RELEARN = 2000  # examples from which on a model is trusted to change a habit, such as that of single sentences
 _LETTERLESS_SHARE = 0.02  # a model that rewrites this share of its lines though they have no letters is meant to
+_LOST_SHARE, _FEW_LOST = 0.2, 3  # of literals, what loose translations account for
 
 
 @dataclass(frozen=True)
@@ -131,8 +134,19 @@ def _training_text(
         target=measured_spelling(targets, earlier.target if earlier else Spelling(), keeps_habits=keeps_habits),
         single_sentences=single_sentences,
         copies_letterless=copies_letterless,
+        literals=_kept_literals(sources, targets) if TASKS[direction.task].aligns else (),
         long_line=int(np.percentile(list(map(len, sources)), 99)),
     )
+
+
+def _kept_literals(sources: Sequence[str], targets: Sequence[str]) -> tuple[str, ...]:
+    """All kinds but those that the targets often spell otherwise or leave out, as where they have other digits."""
+    seen, lost = Counter[str](), Counter[str]()
+    for source, target in zip(sources, targets, strict=True):
+        if literals := literals_in(source):
+            seen.update(literal.kind for literal in literals)
+            lost.update(literal.kind for literal in lost_in(target, literals))
+    return tuple(kind for kind in LITERAL_KINDS if lost[kind] <= max(_LOST_SHARE * seen[kind], _FEW_LOST))
 
 
 def _surviving_rules(rules: TokenRules, samples: Mapping[Direction, _Sample], tokenizer: Tokenizer) -> TokenRules:

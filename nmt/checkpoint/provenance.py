@@ -26,6 +26,7 @@ _RECIPE = [
         "data.max_length",
         "data.temperature",
         "data.dev_size",
+        "data.augment",
         "seed",
     ),
 ]

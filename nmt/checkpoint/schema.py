@@ -76,6 +76,7 @@ def _from_version_1(record: Record) -> Record:
 
 
 def _from_version_2(record: Record) -> Record:
+    record["config"]["data"]["augment"] = []
     return record | {"identity": record["identity"] | {"teacher": None}}
 
 

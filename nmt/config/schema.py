@@ -10,6 +10,7 @@ from nmt.errors import ConfigError
 from nmt.in_memory import InMemoryText
 
 Architecture = Literal["mbart", "bart", "t5", "mt5", "m2m_100", "marian", "pegasus"]
+Augmentation = Literal["phrases", "typos"]
 Device = Literal["auto", "cpu", "cuda"]
 Precision = Literal["auto", "bf16", "fp16", "fp32"]
 
@@ -109,6 +110,7 @@ class DataConfig:
     dev_size: int | None = None  # pairs held out where no dev set is given; default 5%, at most 500, from 1,900 pairs
     max_length: int | None = None  # subwords per side, special tokens included; default: what the data needs
     temperature: float | None = None  # corpora are sampled by size^(1/T); default 1, in pretraining 1.43
+    augment: list[Augmentation] | None = None  # variations on translation pairs; default: by how often they repeat
     accept: list[Literal["blanks", "overlap"]] = field(default_factory=list)  # flaws to train on, however common
     cache: str | None = None  # folder for tokenized text; default $XDG_CACHE_HOME/nmt or ~/.cache/nmt
 

@@ -89,7 +89,7 @@ class Corpus:
             self._target_room = min(self._target_room, self.target.summary.longest)
         texts = self.source.folder.name, self.target.folder.name, self._specials, spec.documents, list(excluded)
         rules = self._source_room, self._target_room, self.splits_lines, self._cuts_source, self._cuts_target
-        folder = cache.entry("examples", [texts, rules], self._write)
+        self.folder = folder = cache.entry("examples", [texts, rules], self._write)
 
         self.report = Report(**CACHE_FORMAT.read(folder / "report.json"))
         self.spans: Ints = mapped(folder / "spans", np.int64, 4 * self.report.examples).reshape(-1, 4)

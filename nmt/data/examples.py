@@ -74,4 +74,4 @@ class ExampleBuilder:
         # The sampler's shuffles use the odd streams of the seed.
         keys = fold_in(fold_in(self._seed, 2 * draw.corpus + 2), draw.visit)
         source, target, lines = map(Ragged.concatenate, (sources, targets, line_starts))
-        return Pairs(source, target, draw.corpus, keys, lines)
+        return Pairs(source, target, draw.corpus, keys, lines, draw.spans[:, SOURCE_START])

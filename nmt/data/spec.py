@@ -41,6 +41,10 @@ class CorpusSpec:
     def has_real_pairs(self) -> bool:
         return not (self.task.auxiliary or self.synthetic)
 
+    @property
+    def can_be_augmented(self) -> bool:
+        return self.has_real_pairs and self.task.aligns and not self.noise
+
     def to_config(self) -> CorpusConfig:
         """The settings that resolve to this corpus again."""
         direction, noise, weight = self.direction, self.noise, self.weight

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar, cast
 import torch
 
 from nmt.config.request import with_settings
-from nmt.config.schema import Config, Precision
+from nmt.config.schema import Augmentation, Config, Precision
 from nmt.models.config import PRESETS, TransformerConfig, requested_sizes
 from nmt.planning.budget import BatchSize, Budget, Forecast
 from nmt.planning.corpora import Corpora
@@ -55,6 +55,7 @@ class Recipe:
     label_smoothing: float
     dropout: float
     r_drop: float
+    augment: list[Augmentation]
 
     @property
     def forward_passes(self) -> int:
@@ -67,7 +68,8 @@ class Recipe:
         for name in ("precision", "optimizer", "lr", "weight_decay", "schedule", "label_smoothing", "r_drop"):
             train[name] = getattr(self, name)
         train["warmup_steps"] = None if self.timed_warmup else self.warmup_steps
-        return with_settings(config, {f"train.{name}": train[name] for name in train} | {"model.dropout": self.dropout})
+        others = {"model.dropout": self.dropout, "data.augment": self.augment}
+        return with_settings(config, {f"train.{name}": train[name] for name in train} | others)
 
 
 def stated_or(stated: Value | None, default: Value) -> Value:
@@ -118,6 +120,7 @@ def choose_recipe(
         label_smoothing=stated_or(train.label_smoothing, LABEL_SMOOTHING[command]),
         dropout=dropout,
         r_drop=r_drop,
+        augment=config.data.augment or [],
     )
     return recipe, model
 

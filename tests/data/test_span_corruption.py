@@ -29,9 +29,8 @@ def with_sentinels(tokenizer):
 def corrupted(tokenizer, lines, limit=10_000, target=TEXT, first=0, **noise):
     corpus = CorpusSpec(source=TEXT, target=target, direction=Direction("de", "de", "denoise"), noise=True)
     text, count = tokenizer.encode(lines), len(lines)
-    pairs = Pairs(
-        text, text, np.zeros(count, int), fold_in(1, first + np.arange(count)), Ragged.from_lists([[]] * count)
-    )
+    zeros, keys = np.zeros(count, int), fold_in(1, first + np.arange(count))
+    pairs = Pairs(text, text, zeros, keys, Ragged.from_lists([[]] * count), zeros)
     return SpanCorruption(NoiseConfig(**{"mask_ratio": 0.15} | noise), tokenizer, [corpus], limit)(pairs)
 
 

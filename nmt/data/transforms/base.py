@@ -8,6 +8,8 @@ import numpy as np
 from nmt.ragged import Ints, Ragged
 from nmt.runtime.randomness import Keys
 
+CHANGED = -1
+
 
 @dataclass(frozen=True)
 class Pairs:
@@ -18,22 +20,28 @@ class Pairs:
     corpus: Ints  # the index of the corpus that it was drawn from
     keys: Keys  # its only source of randomness: a function of the seed, the corpus and the number of the visit
     line_starts: Ragged  # in a document, the offsets within the source at which its lines begin
+    origins: Ints  # where its source starts in its corpus's store, or CHANGED once either side has been
 
     def __len__(self) -> int:
         return len(self.corpus)
 
     def take(self, rows: Ints) -> "Pairs":
         source, target, line_starts = (side.take(rows) for side in (self.source, self.target, self.line_starts))
-        return Pairs(source, target, self.corpus[rows], self.keys[rows], line_starts)
+        return Pairs(source, target, self.corpus[rows], self.keys[rows], line_starts, self.origins[rows])
 
     def with_sources(self, rows: Ints, sources: Ragged) -> "Pairs":
         """A new source has no known line starts."""
         none = Ragged(np.empty(0, np.int64), np.zeros(len(rows), np.int64))
         line_starts = _with_rows(self.line_starts, rows, none)
-        return replace(self, source=_with_rows(self.source, rows, sources), line_starts=line_starts)
+        return replace(self._changed(rows), source=_with_rows(self.source, rows, sources), line_starts=line_starts)
 
     def with_targets(self, rows: Ints, targets: Ragged) -> "Pairs":
-        return replace(self, target=_with_rows(self.target, rows, targets))
+        return replace(self._changed(rows), target=_with_rows(self.target, rows, targets))
+
+    def _changed(self, rows: Ints) -> "Pairs":
+        origins = self.origins.copy()
+        origins[rows] = CHANGED
+        return replace(self, origins=origins)
 
 
 # An example's result must depend on that example and its key alone, since processes see different neighbours.

@@ -28,6 +28,7 @@ _STATE = {
         *("step", "examples", "tokens", "seconds", "warmup_steps", "plateaus", "loss_scale", "skipped", "stopped"),
         *("validated_step", "validated_progress", "validation_seconds", "next_validation_seconds"),
         *("start_scores", "best_step", "best_scores", "kept", "unlogged_loss", "unlogged_tokens", "metrics_bytes"),
+        "calibration",
     )
 } | {"best_figure": "best_metric", "stale": "num_bad_validations"}
 
@@ -76,7 +77,8 @@ def _from_version_1(record: Record) -> Record:
 
 
 def _from_version_2(record: Record) -> Record:
-    record["config"]["data"]["augment"] = []
+    """Those runs had no augmentation, no calibrated search and no teacher."""
+    record["config"]["data"]["augment"], record["state"]["calibration"] = [], {}
     return record | {"identity": record["identity"] | {"teacher": None}}
 
 

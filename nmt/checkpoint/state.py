@@ -55,6 +55,8 @@ class State:
     best_step: int | None = None
     best_metric: list[float] = field(default_factory=list)  # with a tie-breaker; emptied when the measure changes
     best_scores: dict[str, float] = field(default_factory=dict)
+    # Search options for translating with the best weights, and so part of `best_scores`. None until they are chosen.
+    calibration: dict[str, Any] | None = None
     num_bad_validations: int = 0  # since the best
     kept: list[int] = field(default_factory=list)  # steps whose checkpoints stay, whatever the settings become
 
@@ -71,6 +73,7 @@ class State:
         self.validated_step, self.validated_progress = self.step, progress
         if not self.best_metric or metric > self.best_metric:
             self.best_step, self.best_metric, self.best_scores, self.num_bad_validations = self.step, metric, scores, 0
+            self.calibration = None
             return
         self.num_bad_validations += 1
         if self.num_bad_validations % 2 == 0:

@@ -51,6 +51,16 @@ class ModelInfo:
     def search_for(self, task: TaskName) -> SearchConfig:
         return replace(self.search, **self.task_search.get(task, {}))
 
+    def with_search(self, task: TaskName, options: Mapping[str, Any]) -> "ModelInfo":
+        """With these options for one task, and the others' as they were."""
+        tasks = [direction.task for direction in self.directions]
+        return self.with_searches({t: replace(self.search_for(t), **(options if t == task else {})) for t in tasks})
+
+    def with_searches(self, searches: Mapping[TaskName, SearchConfig]) -> "ModelInfo":
+        first = searches[self.directions[0].task]
+        changes = {task: dict(sorted(vars(search).items() - vars(first).items())) for task, search in searches.items()}
+        return replace(self, search=first, task_search={task: changed for task, changed in changes.items() if changed})
+
     def output_limit_grows(self, task: TaskName) -> bool:
         """Whether `max_length` merely reflects the training text, so that a longer input deserves a higher one."""
         is_training_limit = bool(self.directions) and self.search_for(task).max_length == self.max_length

@@ -58,8 +58,6 @@ def describe_model(
         task: _search(task, corpora, max_length, generate, config.positions)
         for task in dict.fromkeys(direction.task for direction in directions)
     }
-    first = searches[directions[0].task]
-    changes = {task: dict(sorted(vars(search).items() - vars(first).items())) for task, search in searches.items()}
 
     size = min(max(_TOTAL_SAMPLE // len(directions), _MIN_SAMPLE), _MAX_SAMPLE)
     samples = {d: _sample([corpus for corpus in corpora if corpus.direction == d], size) for d in directions}
@@ -70,15 +68,14 @@ def describe_model(
         tokenizer,
         directions,
         max_length,
-        first,
+        SearchConfig(),
         dropout,
         imported=bool(start and start.imported),
         base_model=start.base_model if start else None,
-        task_search={task: changed for task, changed in changes.items() if changed},
         token_rules=_surviving_rules(start.token_rules, samples, tokenizer) if start and start.token_rules else {},
         measured_text={**(start.measured_text if start else {}), **measured},
         prefixes=prefixes if any(map(any, prefixes.values())) else {},
-    )
+    ).with_searches(searches)
 
 
 def _search(

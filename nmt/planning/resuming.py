@@ -154,7 +154,7 @@ def resumed_state(
         state.stopped = False
     if changes_measure(changes, dev):
         state.best_metric, state.best_scores, state.start_scores, state.num_bad_validations = [], {}, {}, 0
-        state.validated_step, state.validated_progress = 0, 0.0
+        state.validated_step, state.validated_progress, state.calibration = 0, 0.0, None
         if state.best_step is not None:
             state.kept = [*state.kept, state.best_step]
             state.best_step = state.best_step if dev else None

@@ -134,7 +134,7 @@ def _is_complete(plan: Plan, state: State, schedule: Schedule, cluster: Cluster)
                 f"{change.before}, not {change.after}, and no update is left for the change to act on. Choose a new "
                 f"--output for a new run, or raise {limit} to continue this one."
             )
-    is_validated = not (plan.corpora.dev and schedule.validation_due(state))
+    is_validated = not (plan.corpora.dev and (schedule.validation_due(state) or state.calibration is None))
     return cluster.broadcast(is_validated and Publisher(plan.folder).holds_step(state.published_step, resumed))
 
 

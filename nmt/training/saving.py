@@ -87,8 +87,9 @@ class Saver:
         if state.published_step in self._written_steps or not damage_in(folder, [OPTIMIZER]):
             self._written_steps.add(state.published_step)
             record, directions = Checkpoint.read(folder).run, [corpus.direction for corpus in plan.corpora.dev]
+            calibration = state.calibration or {}
             # The scores and the saved search settings are always those of the present `generate`.
-            record = replace(record, config=replace(record.config, generate=plan.config.generate))
+            record = replace(record, config=replace(record.config, generate=plan.config.generate | calibration))
             data = [
                 {"direction": label_of(c.direction), "examples": len(c), "target_tokens": c.report.target_tokens}
                 for c in plan.corpora.train
@@ -98,7 +99,7 @@ class Saver:
             if not self._publisher.holds(provenance):
                 then = record.config.model
                 dropout = DropoutConfig(then.dropout or 0, then.attention_dropout, then.activation_dropout)
-                info = replace(plan.info, dropout=dropout)
+                info = replace(plan.info, dropout=dropout).with_search("translate", calibration)
                 self._publisher.publish(folder, info, provenance, lambda scratch: annotate(scratch, provenance))
         self._checkpoints.prune(plan.config.train.keep, [state.best_step, *state.kept])
 

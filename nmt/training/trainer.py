@@ -13,10 +13,12 @@ from nmt.data.loader import LoadedBatch, load_batches
 from nmt.errors import Interrupted, UserCodeError
 from nmt.models.batch import Batch
 from nmt.models.factory import create_model, mapped_weights
+from nmt.models.transformer import Transformer
 from nmt.planning.plan import Plan
 from nmt.runtime.distributed import Cluster
 from nmt.runtime.randomness import fold_in
 from nmt.runtime.seeding import seed_torch
+from nmt.training.calibration import Options
 from nmt.training.callbacks.base import CallbackList, Run
 from nmt.training.engine import Engine
 from nmt.training.saving import Saver, diverged, save_shards
@@ -79,6 +81,7 @@ class Trainer:
                 self.save()
             raise
         self.log_training()
+        self.calibrate_search()
         self.save()
         self.notify("on_end")
         self.raise_failure()
@@ -193,16 +196,11 @@ class Trainer:
 
     def validate_earlier_weights(self) -> None:
         """The starting weights compete for best. So does the best so far, after a change of dev sets or measure."""
-        state, start, sizes = self.state, self.plan.start, self.plan.info.config
+        state, start = self.state, self.plan.start
         if start.resumed:
-            if state.best_step is not None and not state.best_metric:
-                folder = Checkpoints(self.plan.folder).path(state.best_step)
-                if not damage_in(folder):
-                    model = create_model(sizes, state_dict=mapped_weights(folder, sizes))
-                    if not self.engine.parallel.is_sharded:  # or the validator takes only this process's share
-                        model.to(self.cluster.device)
-                    validation = self.validator(model, self.micro_batch_tokens)
-                    state.best_metric, state.best_scores = validation.metric, validation.scores
+            if not state.best_metric and (model := self.saved_best_model()):
+                validation = self.validator(model, self.micro_batch_tokens)
+                state.best_metric, state.best_scores = validation.metric, validation.scores
         elif start.model and self.validator.sets:
             if self.validator.attempts_the_task(self.engine.model):
                 self.validate()
@@ -212,6 +210,32 @@ class Trainer:
                 self.save()
             else:
                 log.info("The starting weights are not scored: their outputs run on to several times the references.")
+
+    def saved_best_model(self) -> Transformer | None:
+        step, sizes = self.state.best_step, self.plan.info.config
+        if step is None or damage_in(folder := Checkpoints(self.plan.folder).path(step)):
+            return None
+        model = create_model(sizes, state_dict=mapped_weights(folder, sizes))
+        # Of a sharded one, the validator takes only this process's share.
+        return model if self.engine.parallel.is_sharded else model.to(self.cluster.device)
+
+    def calibrate_search(self) -> None:
+        """For the best weights. What a sample of the dev sets suggests must hold on the whole."""
+        state, options = self.state, Options()
+        if state.calibration is not None:
+            return
+        if self.validator.can_calibrate:
+            if state.step > self._saved_step:
+                self.save()
+            model = self.engine.model if state.best_step == state.step else self.saved_best_model()
+            if model and (options := self.validator.calibration(model)):
+                scores = self.validator(model, self.micro_batch_tokens, options).scores
+                if all(scores[name] >= state.best_scores[name] for name in ("dev_bleu", "dev_chrf")):
+                    state.start_scores = scores if state.start_scores == state.best_scores else state.start_scores
+                    state.best_scores = scores
+                else:
+                    options = {}
+        state.calibration = options
 
     def save(self) -> None:
         state = self.state

@@ -8,7 +8,7 @@ from functools import cached_property
 from numbers import Real
 from pathlib import Path
 from statistics import fmean
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -17,9 +17,11 @@ from nmt.checkpoint.scores import label_of
 from nmt.data.corpus import TARGET_LENGTH, Corpus
 from nmt.data.loader import shard
 from nmt.data.sampler import Draw
+from nmt.data.sources.lines import is_blank
 from nmt.data.sources.text import read_aligned
 from nmt.errors import ConfigError, UserCodeError, require_choice, user_code
 from nmt.evaluation.metrics import METRICS, evaluate
+from nmt.evaluation.texts import PIECE
 from nmt.generation.model import Model, generate_for_validation
 from nmt.models.batch import Batch
 from nmt.models.inference import optimize_for_inference
@@ -28,12 +30,14 @@ from nmt.models.trainable import merged_state_dict, merged_tensors
 from nmt.models.transformer import Transformer
 from nmt.planning.plan import Plan
 from nmt.runtime.distributed import Cluster
+from nmt.training.calibration import CHOSEN, Options, Trial, calibrated
 
 Metric = Callable[[list[str], list[str]], float]  # of hypotheses and references; higher is better
 
 SAMPLES = 2
 _NOISE_SEED = 0  # every validation, and every run, corrupts the dev text alike
 _PROBE_LINES, _RAMBLING = 16, 3  # outputs this many times as long as their references are no attempt at the task
+_CALIBRATION_LINES, _ENOUGH_TO_CALIBRATE = 400, 8000  # the latter in characters
 _COPY_ADJUSTED = "copy_adjusted_bleu"
 
 
@@ -49,7 +53,7 @@ class DevSet:
     def __init__(self, corpus: Corpus, name: str, select_by: str | None) -> None:
         self.corpus, self.name, task = corpus, name, corpus.spec.task
         self.direction, self.prefix = corpus.direction, corpus.spec.prefix
-        self.has_outputs = bool(task.metrics)
+        self.has_outputs, self.translates = bool(task.metrics), self.direction.task == "translate"
         self.sources, self.references = read_aligned(*corpus.spec.texts) if self.has_outputs else ([], [])
         asked = [select_by] if select_by in METRICS and self.has_outputs else []
         self.metrics = list(dict.fromkeys([*map(str, asked), *task.metrics]))
@@ -84,7 +88,7 @@ class Validator:
         for need in filter(needs.get, needs):
             raise ConfigError(f"{need}. Add one, or hold one out with data.dev_size.")
 
-    def __call__(self, model: Transformer, micro_batch_tokens: int) -> Validation:
+    def __call__(self, model: Transformer, micro_batch_tokens: int, calibration: Mapping[str, Any] = {}) -> Validation:
         loaded = self._for_inference(model, self._sharing)
         result, by_set = Validation({}, []), []
         for index, dev in enumerate(self.sets):
@@ -93,7 +97,7 @@ class Validator:
             loss, tokens = self._sharing.sum(*own_sums)
             by_set.append({"loss": loss / tokens})
             if dev.has_outputs:
-                by_set[-1] |= self._score_outputs(loaded, dev, result)
+                by_set[-1] |= self._score_outputs(loaded, dev, result, calibration if dev.translates else {})
 
         pairs = list(zip(self.sets, by_set, strict=True))
         result.scores.update(_means(by_set))
@@ -107,6 +111,31 @@ class Validator:
         ]
         result.metric.extend([fmean(leading or [0]), -result.scores["dev_loss"]])
         return result
+
+    @property
+    def can_calibrate(self) -> bool:
+        """Not against the user's own search or measure, nor on too little text."""
+        config, search = self._plan.config, self._plan.info.search_for("translate")
+        is_open = search.beam > 1 and not search.sample and not config.generate.keys() & {*CHOSEN}
+        characters = sum(len(line) for dev in self.sets if dev.translates for line in dev.references)
+        return is_open and config.train.select_by in (None, "bleu", "chrf") and characters >= _ENOUGH_TO_CALIBRATE
+
+    def calibration(self, model: Transformer) -> Options:
+        """On lines from all over the dev sets of translation."""
+        loaded, sets = self._for_inference(model, self._sharing), [dev for dev in self.sets if dev.translates]
+        stride = math.ceil(sum(len(dev.sources) for dev in sets) / _CALIBRATION_LINES)
+
+        def try_out(options: Options) -> Trial:
+            figures = []
+            for dev in sets:
+                pairs = [pair for pair in zip(dev.sources, dev.references, strict=True) if not is_blank(pair[1])]
+                sources, references = zip(*pairs[::stride], strict=True)
+                outputs, _ = generate_for_validation(loaded, sources, dev.direction, dev.prefix, **options)
+                scores = evaluate(outputs, references, dev.direction.target, ["bleu", "chrf"], quiet=True)
+                figures.append([*scores.values.values(), _length_ratio(outputs, references)])
+            return Trial(options, *np.mean(figures, axis=0).tolist())
+
+        return calibrated(try_out)
 
     def attempts_the_task(self, model: Transformer) -> bool:
         """False for a model that rambles on, as one that is only pretrained does. To score that could take an age."""
@@ -162,9 +191,11 @@ class Validator:
             loss, tokens = loss - float(transformer.log_probabilities(batch).sum()), tokens + len(part.labels.ids)
         return loss, tokens
 
-    def _score_outputs(self, model: Model, dev: DevSet, result: Validation) -> dict[str, float]:
+    def _score_outputs(
+        self, model: Model, dev: DevSet, result: Validation, search: Mapping[str, Any]
+    ) -> dict[str, float]:
         direction, language = dev.corpus.direction, dev.corpus.direction.target
-        outputs, incidents = generate_for_validation(model, dev.sources, direction, dev.prefix)
+        outputs, incidents = generate_for_validation(model, dev.sources, direction, dev.prefix, **search)
         result.notes.extend(f"{dev.name}: {incident}" for incident in incidents)
         result.samples.extend(zip(dev.sources[:SAMPLES], outputs, strict=False))
         copying = dev.corpus.spec.task.rewards_copying
@@ -194,6 +225,12 @@ class Validator:
                 raise UserCodeError(f"Your metric {name} returned {value!r:.100}. It must return one finite number.")
             scores[name] = float(number)
         return scores
+
+
+def _length_ratio(outputs: Sequence[str], references: Sequence[str]) -> float:
+    """In characters or in words, whichever is the higher."""
+    written, wanted = ("\n".join(lines) for lines in (outputs, references))
+    return max(len(written) / len(wanted), len(PIECE.findall(written)) / max(len(PIECE.findall(wanted)), 1))
 
 
 def _check_metrics(custom: Mapping[str, Metric], select_by: str | None) -> None:

@@ -82,6 +82,9 @@ def summary(plan: Plan, state: State) -> Iterator[str]:
     else:
         before = f" The starting weights had {start}." if start else ""
         yield f"{folder / 'model'} holds the best model, of step {state.best_step:,} ({best}).{before}"
+    if state.calibration:
+        options = ", ".join(f"{name} {value}" for name, value in state.calibration.items())
+        yield f"That score is with the search that did best on the dev set, which is saved with it: {options}."
 
     main = [direction for direction in plan.info.directions if not TASKS[direction.task].auxiliary]
     if not main:

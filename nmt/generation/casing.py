@@ -52,9 +52,7 @@ def truecased(texts: Sequence[str], tokenizer: Tokenizer, language: str) -> list
     dots = str.maketrans("Iİ", "ıi") if primary_language(language) in _DOTTED_I else {}
     words = list({word for row in rows for word in _words(texts[row])})
     forms = [(word.translate(dots).lower(), word[0] + word[1:].translate(dots).lower(), word) for word in words]
-    encoded = tokenizer.encode([f"1 {form}" for each in forms for form in each])
-    # Ties go to the lower ids, which are the commoner subwords.
-    costs = np.add.reduceat(encoded.ids + 2**32, starts_of(encoded.lengths)).reshape(-1, 3)
+    costs = tokenizer.encode([f"1 {form}" for each in forms for form in each]).lengths.reshape(-1, 3)
     best = {word: each[choice] for word, each, choice in zip(words, forms, costs.argmin(1), strict=True)}
 
     def recased(text: str) -> str:
@@ -62,9 +60,10 @@ def truecased(texts: Sequence[str], tokenizer: Tokenizer, language: str) -> list
         return text if LINK.match(text) else _FIRST_LETTER.sub(lambda found: in_capitals(found[0], language), text)
 
     changed = [recased(texts[row]) for row in rows]
-    before, after = tokenizer.encode([*(texts[row] for row in rows), *changed]).lengths.reshape(2, -1)
-    results = list(texts)
+    encoded, results = tokenizer.encode([*(texts[row] for row in rows), *changed]), list(texts)
+    # Of as many subwords, those with lower ids are the commoner.
+    before, after = np.add.reduceat(encoded.ids + 2**32, starts_of(encoded.lengths)).reshape(2, -1)
     for row, text, saving in zip(rows, changed, 1 - after / before, strict=True):
-        if saving >= _SAVING or not is_in_capitals(texts[row]):
+        if saving > _SAVING * is_in_capitals(texts[row]):
             results[row] = text
     return results

@@ -148,7 +148,9 @@ def test_the_commands_read_a_glossary_as_people_save_it(model, trained, cli, tmp
     (tmp_path / name).write_bytes(content.encode())
     lines, saved = [*DOG, "The source."], tmp_path / "out.de"
     source, expected = write_lines(tmp_path / "a.en", lines), model.generate(lines, terms=TERMS)
-    assert cli("generate", trained, "--input", source, "--terms", tmp_path / name).splitlines() == expected
+    cli("generate", trained, "--input", source, "--terms", tmp_path / name, "--output", write_lines(saved, []))
+    assert lines_of(saved) == expected
+    write_lines(saved, [])
     files = "--source", source, "--reference", write_lines(tmp_path / "a.de", expected), "--output", saved
     cli("evaluate", trained, *files, "--terms", tmp_path / name)
     assert lines_of(saved) == expected

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import regex
 
-from nmt.data.sources.columns import UnexpectedHeader
+from nmt.data.sources.columns import UnexpectedHeader, language_names
 from nmt.data.sources.text import read_aligned
 from nmt.errors import DataError
 from nmt.in_memory import text_of
@@ -72,6 +72,8 @@ def read_terms(terms: Terms, languages: Sequence[str]) -> list[tuple[str, str]]:
             )
         if source and (pairs or not {source.casefold(), target.casefold()} <= headings or source == target):
             pairs.append((source, target))
+    if not (pairs or isinstance(terms, Mapping)):
+        raise DataError(f"{name} has no terms. Give a source term, a tab and its target on each line.")
     return pairs
 
 
@@ -81,7 +83,8 @@ def _rows_of(file: str | Path, languages: Sequence[str]) -> list[tuple[str, str]
         return list(zip(*read_aligned(f"{file}#1", f"{file}#2"), strict=True))
     except UnexpectedHeader as header:
         names = [name for name in header.names if name]
-        fields = [best_match(language, filter(is_standard, names)) or "" for language in languages]
+        by_code = {language_names().get(name.lower(), name): name for name in names}
+        fields = [by_code.get(best_match(code, filter(is_standard, by_code)) or "", "") for code in languages]
         fields = fields if all(fields) and len(set(fields)) == 2 else names[:2]
         if len(fields) < 2:
             raise DataError(f"The header of {file} must name two columns: source terms, then target terms.") from None

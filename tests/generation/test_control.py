@@ -141,7 +141,7 @@ def test_a_term_that_does_not_fit_is_reported(model, caplog):
     [
         ("terms.txt", "\ufeffdog \t Wauwau\r\n\r\ncook\tChef de Cuisine\r\n"),
         ("terms.csv", 'Source;Target\ndog;Wauwau\ncook;"Chef de Cuisine"\n'),
-        ("terms.tsv", "de\tfr\ten\nWauwau\tchien\tdog\nChef de Cuisine\tchef\tcook\n"),
+        ("terms.tsv", "German\tfr\ten\nWauwau\tchien\tdog\nChef de Cuisine\tchef\tcook\n"),
     ],
 )
 def test_the_commands_read_a_glossary_as_people_save_it(model, trained, cli, tmp_path, name, content):
@@ -156,9 +156,10 @@ def test_the_commands_read_a_glossary_as_people_save_it(model, trained, cli, tmp
     assert lines_of(saved) == expected
 
 
-def test_half_a_term_is_refused_by_its_row(model, tmp_path):
-    with pytest.raises(DataError, match=r"Row 2 of .*terms.tsv has only 'cook'"):
-        model.generate(DOG, terms=write_lines(tmp_path / "terms.tsv", ["dog\tWauwau", "cook\t"]))
+@pytest.mark.parametrize(("rows", "cause"), [(["dog\tWauwau", "cook\t"], "Row 2 .* only 'cook'"), ([], "no terms")])
+def test_half_a_term_and_an_empty_glossary_are_refused(model, tmp_path, rows, cause):
+    with pytest.raises(DataError, match=cause):
+        model.generate(DOG, terms=write_lines(tmp_path / "terms.tsv", rows))
 
 
 def test_an_ensemble_follows_and_scores_by_the_mean_of_its_models_probabilities(model, trained, other):

@@ -142,14 +142,16 @@ def _is_column_name(cell: str) -> bool:
         return False
     is_code = " " not in cell and not cell.istitle() and is_standard(cell) and len(primary_language(cell)) == 2
     known = [
-        bool({word, word.removesuffix("s")} & _COLUMN_WORDS) or word in _language_names()
+        bool({word, word.removesuffix("s")} & _COLUMN_WORDS) or word in language_names()
         for word in map(str.lower, words)
     ]
     return is_code or (all(known) if " " in cell else any(known))
 
 
 @functools.cache
-def _language_names() -> set[str]:
-    """In English, of the languages that have a code of two letters."""
+def language_names() -> dict[str, str]:
+    """The codes of two letters, by their languages' English names in lower case."""
     entries = (entry for entry in parse_registry() if entry.get("Type") == "language" and len(entry["Subtag"]) == 2)
-    return {name.partition(" (")[0].split()[-1].lower() for entry in entries for name in entry["Description"]}
+    return {
+        n.partition(" (")[0].split()[-1].lower(): entry["Subtag"] for entry in entries for n in entry["Description"]
+    }

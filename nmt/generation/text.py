@@ -19,6 +19,7 @@ from nmt.models.training_text import TrainingText, has_letters
 from nmt.ragged import Ints, Ragged, positions_of, starts_of
 from nmt.runtime.randomness import Keys, fold_in
 from nmt.tokenizer.languages import Direction
+from nmt.tokenizer.prefix import prefix_length
 from nmt.tokenizer.wrapper import Flags
 
 INPUT_CUT = "cut to the model's positions"
@@ -151,8 +152,7 @@ class TextGenerator:
             [self.prefix + text for text in texts]
         )
         sources, is_cut = fitted(encoded, positions - tokenizer.template.source_specials)
-        prefix_length = len(tokenizer.encode([self.prefix.rstrip()]).ids) if self.prefix else 0
-        found = self.sequences(sources, keys, prefix_length, guides)
+        found = self.sequences(sources, keys, prefix_length(self.prefix, tokenizer), guides)
         written = iter(self.sequences.texts(itertools.chain.from_iterable(found)))
         return [
             _Draft(best, [_as_line(next(written), source) for _ in best], input_cut)

@@ -56,3 +56,8 @@ def without_prefix(decoded: Sequence[str], prefix: str, tokenizer: Tokenizer) ->
         return list(decoded)
     [spelt] = tokenizer.decode(tokenizer.encode([prefix.rstrip()]))
     return [text.removeprefix(spelt).lstrip() for text in decoded]
+
+
+def prefix_length(prefix: str, tokenizer: Tokenizer) -> int:
+    """In subwords. Its space belongs to the first of the text."""
+    return len(tokenizer.encode([prefix.rstrip()]).ids) if prefix else 0

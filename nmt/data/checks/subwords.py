@@ -11,6 +11,7 @@ from nmt.data.checks.languages import code_points
 from nmt.data.store import TokenStore
 from nmt.data.twins import hasher_of, lines_at
 from nmt.ragged import Ints, Ragged, starts_of
+from nmt.tokenizer.prefix import prefix_length
 from nmt.tokenizer.wrapper import Tokenizer
 
 SHORT_LINE = 10  # characters added to every length, since a few more or less mean little in a short line
@@ -48,7 +49,7 @@ class Side:
     def __init__(self, store: TokenStore, prefix: str = "", limit: int | None = None) -> None:
         self.store, self.lines = store, min(store.lines, limit or store.lines)
         self.subwords = _subwords_of(store.tokenizer)
-        self._prefix_tokens = len(store.tokenizer.encode([prefix.rstrip()]).ids) if prefix else 0
+        self._prefix_tokens = prefix_length(prefix, store.tokenizer)
 
     def read(self, first: int, count: int) -> Ragged:
         lines = lines_at(self.store, first, min(count, self.lines - first))

@@ -95,7 +95,8 @@ def main():
             outputs = model.generate(
                 [line for line, _ in made], "en", arguments.to, split=split, prefix=arguments.prefix
             )
-            row[f"{way}: BLEU, any case"] = f"{corpus_bleu(outputs, [references], lowercase=True).score:.2f}"
+            bare = [output.replace(literal, "") for output, (_, literal) in zip(outputs, made, strict=True)]
+            row[f"{way}: BLEU, any case"] = f"{corpus_bleu(bare, [references], lowercase=True).score:.2f}"
             if name in INSERTED:
                 kept = [literal in output for output, (_, literal) in zip(outputs, made, strict=True)]
                 row[f"{way}: % kept"] = 100 * np.mean(kept)

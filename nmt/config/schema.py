@@ -10,7 +10,7 @@ from nmt.errors import ConfigError
 from nmt.in_memory import InMemoryText
 
 Architecture = Literal["mbart", "bart", "t5", "mt5", "m2m_100", "marian", "pegasus"]
-Augmentation = Literal["phrases", "typos"]
+Augmentation = Literal["phrases", "names", "typos"]
 Device = Literal["auto", "cpu", "cuda"]
 Precision = Literal["auto", "bf16", "fp16", "fp32"]
 

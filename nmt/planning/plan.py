@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,18 +12,16 @@ from nmt.checkpoint.schema import RunRecord
 from nmt.checkpoint.state import Change, State
 from nmt.config.request import Request, with_settings
 from nmt.config.schema import Config
-from nmt.data.alignment.phrases import PhraseTable
 from nmt.data.cache import Cache
 from nmt.data.corpus import Corpus
 from nmt.data.examples import ExampleBuilder
 from nmt.data.sampler import Cursor, Draw, Sampler, sampling_shares
 from nmt.data.spec import CorpusSpec
+from nmt.data.transforms.augmentation import augmentations
 from nmt.data.transforms.base import Transform
 from nmt.data.transforms.custom import CustomTransforms, TextTransform
 from nmt.data.transforms.noise import BartNoise
-from nmt.data.transforms.phrases import PhraseMixing
 from nmt.data.transforms.span_corruption import SpanCorruption
-from nmt.data.transforms.typos import Typos
 from nmt.errors import ConfigError, UserCodeError, name_of
 from nmt.models.config import PRESETS, TransformerConfig, requested_sizes
 from nmt.models.factory import sized_for
@@ -61,6 +58,7 @@ class Plan:
     record: RunRecord  # what each checkpoint will say of the run
     changes: list[Change] = field(default_factory=list)  # since the checkpoint that the run resumes from
     transforms: Sequence[TextTransform] = ()
+    augmented: Sequence[Transform] = ()  # for `data.augment`
 
     @property
     def config(self) -> Config:
@@ -121,21 +119,9 @@ class Plan:
     def example_builder(self, corpora: Sequence[Corpus], seed: int, *, custom: bool = True) -> ExampleBuilder:
         """Only the training corpora are augmented."""
         transforms = self.transforms if custom else ()
-        augmentations = self._augmentations if corpora is self.corpora.train else ()
+        augmented = self.augmented if corpora is self.corpora.train else ()
         tokenizer, max_length = self.info.tokenizer, self.info.max_length
-        return _example_builder(corpora, self.config, tokenizer, max_length, seed, transforms, augmentations)
-
-    @cached_property
-    def _augmentations(self) -> list[Transform]:
-        corpora, tokenizer, max_length = self.corpora.train, self.info.tokenizer, self.info.max_length
-        applies, cache = [corpus.spec.can_be_augmented for corpus in corpora], Cache(self.config.data.cache)
-        transforms: list[Transform] = []
-        if "phrases" in self.recipe.augment:
-            tables = {index: PhraseTable(corpus, cache) for index, corpus in enumerate(corpora) if applies[index]}
-            transforms.append(PhraseMixing(tables, tokenizer.template, max_length))
-        if "typos" in self.recipe.augment:
-            transforms.append(Typos([corpus.spec for corpus in corpora], applies, tokenizer, max_length))
-        return transforms
+        return _example_builder(corpora, self.config, tokenizer, max_length, seed, transforms, augmented)
 
 
 def make_plan(
@@ -199,6 +185,7 @@ def make_plan(
         record=replace(record, changes=[*resumed.run.changes, *changes]) if resumed else record,
         changes=changes,
         transforms=transforms,
+        augmented=augmentations(recipe.augment, corpora.train, tokenizer, corpora.max_length, cache),
     )
 
 
@@ -236,12 +223,12 @@ def _example_builder(
     max_length: int,
     seed: int,
     custom: Sequence[TextTransform] = (),
-    augmentations: Sequence[Transform] = (),
+    augmented: Sequence[Transform] = (),
 ) -> ExampleBuilder:
     """The order of the transforms is set here: the user's come first, since they work on text without masks."""
     specs = [corpus.spec for corpus in corpora]
     transforms: list[Transform] = [CustomTransforms(custom, specs, tokenizer, max_length)] if custom else []
-    transforms += augmentations
+    transforms += augmented
     noised = [spec.noise for spec in specs]
     if any(noised) and config.noise.objective == "span_corruption":
         transforms.append(SpanCorruption(config.noise, tokenizer, specs, max_length))

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from nmt.ragged import Ints
+from nmt.ragged import Ints, Ragged, positions_of, starts_of
 
 Keys = NDArray[np.uint64]
 
@@ -23,6 +23,12 @@ def fold_in(keys: Keys | int, counters: Ints | Keys | int) -> Keys:
 def uniform(bits: Keys) -> NDArray[np.float64]:
     """In [0, 1)."""
     return (bits >> np.uint64(11)).astype(np.float64) / 2**53
+
+
+def hashes(sequences: Ragged) -> Keys:
+    """Equal for equal sequences. None may be empty."""
+    tokens = fold_in(fold_in(0, sequences.ids), positions_of(sequences.lengths))
+    return np.add.reduceat(tokens, starts_of(sequences.lengths)) if len(sequences) else tokens
 
 
 def permute(indices: Ints, size: int, keys: Keys) -> Ints:

@@ -1,4 +1,6 @@
-"""Phrase mixing and typos. The oracle is a made-up language, whose translation of any phrase is known."""
+"""Phrase mixing, names and typos. The oracle is a made-up language, whose translation of any phrase is known."""
+
+import re
 
 import numpy as np
 import pytest
@@ -44,12 +46,10 @@ def test_mixed_pairs_are_new_and_still_translate_each_other(tmp_path, prefix):
     pairs = [(source.removeprefix(prefix).strip(), target) for source, target in examples]
 
     def is_right(source, target):
-        """A word may also have been copied, as names are."""
-        wanted, written = (sorted(LEXICON.get(w, w) for w in side.rstrip(".").split()) for side in (source, target))
+        wanted, written = sorted(map(LEXICON.get, source.rstrip(".").split())), sorted(target.rstrip(".").split())
         return wanted == written and source.endswith(".") == target.endswith(".")
 
     assert np.mean([is_right(*pair) for pair in pairs]) > 0.97
-    assert np.mean([not LEXICON.keys().isdisjoint(target.split()) for _, target in pairs]) < 0.15
     whole = "\n".join(SOURCES)
     assert np.mean([source in SOURCES for source, _ in pairs]) > 0.03
     assert np.mean([source in whole and source not in SOURCES for source, _ in pairs]) > 0.2
@@ -65,8 +65,21 @@ def test_a_typo_is_one_slip_in_a_word_of_the_source(tmp_path):
     assert 0.01 < np.mean(distances) < 0.1
 
 
+def test_a_name_on_both_sides_becomes_one_new_name_and_nothing_else_changes(tmp_path):
+    sources, targets = (
+        [f"{lead} {word} Maria, {name}." for word in WORDS] for lead, name in (("In", "Rome"), ("In", "Rom"))
+    )
+    config = settings(tmp_path / "run", "data.augment=[names]", train=[own_pair(tmp_path, sources, targets)])
+    examples = examples_of(make_plan(Request.load(config), "finetune", torch.device("cpu"), None), 120)
+    names = [re.fullmatch(r"In \w+ (\w+), Rome\.", source)[1] for source, _ in examples]
+    assert [target for _, target in examples] == [source.replace("Rome.", "Rom.") for source, _ in examples]
+    assert 40 < names.count("Maria") < 80
+    assert len(set(names)) > 35
+    assert all(map(str.istitle, names))
+
+
 def test_an_example_depends_on_no_neighbour_and_stays_within_the_limit(tmp_path):
-    plan = plan_for(tmp_path, "data.augment=[phrases,typos]", "data.max_length=12")
+    plan = plan_for(tmp_path, "data.augment=[phrases,names,typos]", "data.max_length=12")
     assert examples_of(plan, 90) == examples_of(plan, 90, parts=45)
     made = plan.example_builder(plan.corpora.train, 1)(plan.first_examples(2000))
     assert max(made.source.lengths.max(), made.labels.lengths.max()) == 12
@@ -83,20 +96,20 @@ def test_what_a_users_transform_has_changed_is_not_cut_up(tmp_path):
 
 def test_summaries_and_synthetic_pairs_stay_as_they_are(tmp_path):
     for corpus in ({"synthetic": True}, {"task": "summarize", "source_language": "en", "target_language": "en"}):
-        examples = examples_of(plan_for(tmp_path, "data.augment=[phrases,typos]", **corpus))
+        examples = examples_of(plan_for(tmp_path, "data.augment=[phrases,names,typos]", **corpus))
         assert sorted(source for source, _ in examples) == sorted(SOURCES)
 
 
 @pytest.mark.parametrize("lines", [["a"], ["word " * 250] * 2, ["...", "!"]], ids=["one letter", "long", "marks"])
 def test_a_corpus_with_nothing_to_align_trains(tmp_path, lines):
-    options = "data.augment=[phrases,typos]", "train.batch_tokens=600", "train.steps=1"
+    options = "data.augment=[phrases,names,typos]", "train.batch_tokens=600", "train.steps=1"
     assert nmt.finetune(settings(tmp_path / "run", *options, train=[own_pair(tmp_path, lines, lines[::-1])])).step == 1
 
 
 def test_an_augmented_run_resumes_to_the_same_bits_and_its_dev_loss_is_of_clean_text(tmp_path):
     def config(name, *more):
         data = {"train": [sample_pair(tmp_path, 100)], "dev": [sample_pair(tmp_path, 5, "dev")]}
-        return settings(tmp_path / name, "data.augment=[phrases,typos]", "train.steps=6", *more, **data)
+        return settings(tmp_path / name, "data.augment=[phrases,names,typos]", "train.steps=6", *more, **data)
 
     with pytest.raises(Interrupted):
         nmt.finetune(config("stopped"), callbacks=[SignalAt(2)])

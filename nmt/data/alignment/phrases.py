@@ -12,8 +12,9 @@ from nmt.data.alignment.model1 import MAX_LINE_UNITS, Pairs
 from nmt.data.cache import Cache
 from nmt.data.checks.subwords import Subwords
 from nmt.data.corpus import SOURCE_LENGTH, SOURCE_START, TARGET_LENGTH, TARGET_START, Corpus
-from nmt.ragged import Ints, Ragged, positions_of, starts_of
-from nmt.runtime.randomness import Keys, fold_in
+from nmt.ragged import Ints, Ragged, positions_of
+from nmt.runtime.randomness import fold_in, hashes
+from nmt.tokenizer.prefix import prefix_length
 from nmt.tokenizer.wrapper import Flags
 
 REPLACEABLE = 4  # a phrase has the columns of a span, counted from its example's start, and then this flag
@@ -24,8 +25,7 @@ class PhraseTable:
     """Made once for a corpus, and cached."""
 
     def __init__(self, corpus: Corpus, cache: Cache) -> None:
-        self.corpus, prefix = corpus, corpus.spec.prefix.rstrip()
-        self.prefix_length = len(corpus.source.tokenizer.encode([prefix]).ids) if prefix else 0
+        self.corpus, self.prefix_length = corpus, prefix_length(corpus.spec.prefix, corpus.source.tokenizer)
         folder = cache.entry("phrases", corpus.folder.name, self._write)
         self._phrases, self._firsts, self.dictionary = (
             np.load(folder / f"{name}.npy", "r") for name in ("phrases", "firsts", "dictionary")
@@ -55,7 +55,7 @@ class PhraseTable:
         is_short = phrases[:, REPLACEABLE] == 1
         short = phrases[is_short, :REPLACEABLE] + corpus.spans[rows[is_short]] * [1, 0, 1, 0]
         texts = self.texts(short)
-        distinct = np.unique(fold_in(_hashes(texts.source), _hashes(texts.target)), return_index=True)[1]
+        distinct = np.unique(fold_in(hashes(texts.source), hashes(texts.target)), return_index=True)[1]
         np.save(folder / "phrases.npy", phrases)
         np.save(folder / "firsts.npy", rows.searchsorted(np.arange(len(corpus) + 1)))
         np.save(folder / "dictionary.npy", short[distinct])  # each replaceable one once, as spans of the stores
@@ -128,8 +128,3 @@ def _consistent(token_links: Flags, source: _Words, target: _Words) -> tuple[Int
     replaceable = np.maximum(last - first, high - low) < _SHORT
     replaceable &= ~(source.is_mark[line, last] | target.is_mark[line, high])
     return line[kept], np.stack([starts[0], lengths[0], starts[1], lengths[1], replaceable], axis=1)[kept]
-
-
-def _hashes(lines: Ragged) -> Keys:
-    tokens = fold_in(fold_in(0, lines.ids), positions_of(lines.lengths))
-    return np.add.reduceat(tokens, starts_of(lines.lengths)) if len(lines) else tokens

@@ -152,6 +152,5 @@ def _is_column_name(cell: str) -> bool:
 def language_names() -> dict[str, str]:
     """The codes of two letters, by their languages' English names in lower case."""
     entries = (entry for entry in parse_registry() if entry.get("Type") == "language" and len(entry["Subtag"]) == 2)
-    return {
-        n.partition(" (")[0].split()[-1].lower(): entry["Subtag"] for entry in entries for n in entry["Description"]
-    }
+    names = ((name, entry["Subtag"]) for entry in entries for name in entry["Description"])
+    return {name.partition(" (")[0].split()[-1].lower(): code for name, code in names}

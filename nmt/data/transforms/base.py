@@ -8,6 +8,8 @@ import numpy as np
 from nmt.ragged import Ints, Ragged
 from nmt.runtime.randomness import Keys
 
+Rooms = tuple[int, int]  # the most subwords of a source and of a target
+
 CHANGED = -1
 
 
@@ -37,6 +39,11 @@ class Pairs:
 
     def with_targets(self, rows: Ints, targets: Ragged) -> "Pairs":
         return replace(self._changed(rows), target=_with_rows(self.target, rows, targets))
+
+    def with_fitting(self, rows: Ints, sources: Ragged, targets: Ragged, rooms: Rooms) -> "Pairs":
+        """An example that would outgrow the length limit stays as it was."""
+        fit = np.flatnonzero((sources.lengths <= rooms[0]) & (targets.lengths <= rooms[1]))
+        return self.with_sources(rows[fit], sources.take(fit)).with_targets(rows[fit], targets.take(fit))
 
     def _changed(self, rows: Ints) -> "Pairs":
         origins = self.origins.copy()

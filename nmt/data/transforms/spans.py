@@ -15,7 +15,7 @@ _BUDGET, _LENGTH, _PLACE = range(1, 4)  # streams of an example's key
 
 @dataclass(frozen=True)
 class Spans:
-    """In the order of the text. They neither overlap nor touch, and may be empty."""
+    """In the order of the text. They do not overlap, and may be empty."""
 
     example: Ints
     start: Ints  # this and `end` index the flat ids of all examples
@@ -28,11 +28,12 @@ class Spans:
     def __getitem__(self, kept: Flags) -> "Spans":
         return Spans(self.example[kept], self.start[kept], self.end[kept])
 
-    def replaced(self, text: Ragged, tokens: Ints) -> Ragged:
-        """The text with each span replaced by its one token."""
+    def replaced(self, text: Ragged, new: Ragged | Ints) -> Ragged:
+        """The text with each span replaced by its sequence, or by its one token."""
+        new = new if isinstance(new, Ragged) else Ragged(new, np.ones_like(self.start))
         shown = np.delete(text.ids, np.repeat(self.start, self.lengths) + positions_of(self.lengths))
-        ids = np.insert(shown, self.start - starts_of(self.lengths), tokens)
-        return Ragged(ids, text.lengths + totals(self.example, 1 - self.lengths, len(text)))
+        ids = np.insert(shown, np.repeat(self.start - starts_of(self.lengths), new.lengths), new.ids)
+        return Ragged(ids, text.lengths + totals(self.example, new.lengths - self.lengths, len(text)))
 
 
 class SpanSampler:
@@ -83,6 +84,11 @@ def count(flags: Flags, text: Ragged) -> Ints:
 def draws(keys: Keys, stream: int, counts: Ints) -> Keys:
     """That many random numbers for each example."""
     return fold_in(np.repeat(fold_in(keys, stream), counts), positions_of(counts))
+
+
+def below(limits: Ints | int, bits: Keys) -> Ints:
+    """Random whole numbers from 0."""
+    return (uniform(bits) * limits).astype(np.int64)
 
 
 def shuffle(example: Ints, bits: Keys) -> Ints:

@@ -6,7 +6,7 @@ import numpy as np
 import regex
 
 from nmt.data.spec import CorpusSpec
-from nmt.data.transforms.base import Pairs
+from nmt.data.transforms.base import Pairs, Rooms
 from nmt.runtime.randomness import fold_in, uniform
 from nmt.tokenizer.prefix import without_prefix
 from nmt.tokenizer.wrapper import Tokenizer
@@ -35,11 +35,9 @@ def with_typos(text: str, rng: np.random.Generator, chance: float) -> str:
 
 
 class Typos:
-    def __init__(
-        self, corpora: Sequence[CorpusSpec], applies: Sequence[bool], tokenizer: Tokenizer, max_length: int
-    ) -> None:
-        self._prefixes, self._applies = [corpus.prefix for corpus in corpora], np.array(applies)
-        self._tokenizer, self._room = tokenizer, max_length - tokenizer.template.source_specials
+    def __init__(self, corpora: Sequence[CorpusSpec], tokenizer: Tokenizer, rooms: Rooms) -> None:
+        self._prefixes, self._tokenizer, self._rooms = [corpus.prefix for corpus in corpora], tokenizer, rooms
+        self._applies = np.array([corpus.can_be_augmented for corpus in corpora])
 
     def __call__(self, pairs: Pairs) -> Pairs:
         rows = np.flatnonzero(self._applies[pairs.corpus] & (uniform(fold_in(pairs.keys, _EXAMPLE)) < MISTYPED))
@@ -52,6 +50,5 @@ class Typos:
                 changed[row] = prefix + mistyped
         if not changed:
             return pairs
-        sources = tokenizer.encode(list(changed.values()))
-        fit = np.flatnonzero(sources.lengths <= self._room)
-        return pairs.with_sources(np.array(list(changed))[fit], sources.take(fit))
+        rows, sources = np.array(list(changed)), tokenizer.encode(list(changed.values()))
+        return pairs.with_fitting(rows, sources, pairs.target.take(rows), self._rooms)

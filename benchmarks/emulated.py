@@ -126,7 +126,7 @@ def main():
                 "output": f"{scratch}/{case}",
                 "tokenizer": {"path": str(tokenizers[vocab_size])},
                 "model": model | {"dropout": 0.1},
-                "data": {"train": [{"source": files[0], "target": files[1]}]},
+                "data": {"train": [{"source": files[0], "target": files[1]}], "augment": []},
                 "train": {"steps": 10_000, "kernels": "fast", "r_drop": 0} | train,
             }
             if "lora_rank" in model:

@@ -63,7 +63,7 @@ def prepare(workload, corpora, device, folder):
     settings = {
         "device": device,
         **_model_settings(workload, files, corpora, folder),
-        "data": {"train": [workload.corpus | files], "cache": str(folder / "cache"), "dev_size": 0},
+        "data": {"train": [workload.corpus | files], "cache": str(folder / "cache"), "dev_size": 0, "augment": []},
         "train": train,
     }
     (folder / "config.yaml").write_text(to_yaml(load_config(settings)))

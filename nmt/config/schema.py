@@ -110,7 +110,7 @@ class DataConfig:
     dev_size: int | None = None  # pairs held out where no dev set is given; default 5%, at most 500, from 1,900 pairs
     max_length: int | None = None  # subwords per side, special tokens included; default: what the data needs
     temperature: float | None = None  # corpora are sampled by size^(1/T); default 1, in pretraining 1.43
-    augment: list[Augmentation] | None = None  # variations on translation pairs; default: by how often they repeat
+    augment: list[Augmentation] | None = None  # variations on translation pairs; default: by corpus and budget
     accept: list[Literal["blanks", "overlap"]] = field(default_factory=list)  # flaws to train on, however common
     cache: str | None = None  # folder for tokenized text; default $XDG_CACHE_HOME/nmt or ~/.cache/nmt
 
@@ -142,7 +142,7 @@ class NoiseConfig:
 @dataclass(frozen=True, kw_only=True)
 class TrainConfig:
     steps: int | None = None  # optimizer updates; the first budget to be spent ends the run
-    epochs: float | None = None  # one is as many examples as all corpora hold; with no budget, 20, or fewer if imported
+    epochs: float | None = None  # one is as many examples as all corpora hold; with no budget, from 3 to 60
     minutes: float | None = None  # wall time of the loop, validation and saving included
     batch_tokens: int | None = None  # target tokens per update, over all processes; default: by device, task, budget
     batch_examples: int | None = None  # examples per update, in place of batch_tokens

@@ -49,6 +49,7 @@ def describe_run(
         f"Recipe   {' or '.join(budgets)}; {recipe.optimizer} at lr {recipe.lr:g}, warm-up for {warmup}, "
         f"then {recipe.schedule}; dropout {recipe.dropout:g}, weight decay {recipe.weight_decay:g}"
         + (f", R-Drop {recipe.r_drop:g}" if recipe.r_drop else "")
+        + (f"; augmented with {', '.join(recipe.augment)}" if recipe.augment else "")
         + (f"; transforms: {', '.join(plan.record.transforms)}" if plan.transforms else "")
     )
 

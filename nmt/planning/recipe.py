@@ -1,6 +1,7 @@
 """The recipe: what the settings leave open is chosen here, once. docs/defaults.md has the evidence for each rule."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar, cast
 
@@ -35,6 +36,10 @@ DECAY_OVER_A_RUN = 3  # the sum of peak lr times weight decay over all updates, 
 WEIGHT_DECAYS = 0.1, 0.4
 DROPOUT_FROM_REPEATS = {0: 0.0, 4: 0.1, 16: 0.2, 60: 0.3}
 R_DROP, R_DROP_FROM_REPEATS = 2.0, 24
+# Pairs: beyond so many, a corpus has names and typos enough of its own, and beyond so many a direction, phrases.
+AUGMENTED_PAIRS, MIXED_PAIRS = 200_000, 10_000
+MIXING_EPOCHS, MIXING_FROM_REPEATS = 60, 10
+MIXED_VISITS = 4  # of a pair whose phrases are mixed, which count as one repeat
 WARMUP_SHARE, MAX_WARMUP_STEPS = 0.1, 4000
 
 
@@ -92,11 +97,15 @@ def choose_recipe(
     has_batch = stated_batch != BatchSize()
 
     batch = stated_batch if has_batch else _batch_size(corpora, device, start.imported)
-    budget = stated_budget if stated_budget != Budget() else Budget(epochs=_epochs(start, batch))
+    augment = stated_or(config.data.augment, _augmentations(start))
+    budget = stated_budget if stated_budget != Budget() else Budget(epochs=_epochs(start, batch, augment))
     forecast = Forecast(corpora, shares, budget, flops, earlier_steps, start.teacher)
     if not (start.model or requested_sizes(config.model).keys() & PRESETS["tiny"].keys()):
         model = _largest_affordable(model, batch, train.r_drop or 0, forecast, device)
-    dropout, r_drop = _regularization(config, start, batch, model, forecast)
+    if config.data.augment is None and forecast.repeats(batch, model, 0) < MIXING_FROM_REPEATS:
+        augment = [name for name in augment if name != "phrases"]
+    visits = MIXED_VISITS if "phrases" in augment else 1
+    dropout, r_drop = _regularization(config, start, lambda r_drop: forecast.repeats(batch, model, r_drop) / visits)
     if not (has_batch or budget.steps or start.imported) and forecast.updates(batch, model, r_drop) < ENOUGH_UPDATES:
         batch = BatchSize(tokens=max(batch.tokens // 2, corpora.longest_target))
     updates = forecast.updates(batch, model, r_drop)
@@ -120,7 +129,7 @@ def choose_recipe(
         label_smoothing=stated_or(train.label_smoothing, LABEL_SMOOTHING[command]),
         dropout=dropout,
         r_drop=r_drop,
-        augment=config.data.augment or [],
+        augment=augment,
     )
     return recipe, model
 
@@ -131,10 +140,20 @@ def _batch_size(corpora: Corpora, device: torch.device, imported: bool) -> Batch
     return BatchSize(tokens=max(BATCH_TOKENS[device.type] // 2**halvings, corpora.longest_target))
 
 
-def _epochs(start: StartingPoint, batch: BatchSize) -> int:
+def _augmentations(start: StartingPoint) -> list[Augmentation]:
+    """For a new translator. A starting model must keep what it knows, and a teacher may know nothing of such text."""
+    corpora = start.corpora.train
+    applies = [corpus.spec.can_be_augmented for corpus in corpora]
+    if start.has_init or start.teacher or not any(applies) or start.corpora.examples > AUGMENTED_PAIRS:
+        return []
+    is_small = all(applies) and start.corpora.examples <= MIXED_PAIRS * len({corpus.direction for corpus in corpora})
+    return ["phrases", "names", "typos"] if is_small else ["names", "typos"]
+
+
+def _epochs(start: StartingPoint, batch: BatchSize, augment: list[Augmentation]) -> int:
     """The more a model knows already, the sooner it learns a small corpus by heart."""
     enough = max(math.ceil(ENOUGH_UPDATES / batch.updates_per_epoch(start.corpora)), FEW_EPOCHS)
-    most = min(enough, EPOCHS) if start.imported else EPOCHS
+    most = min(enough, EPOCHS) if start.imported else MIXING_EPOCHS if "phrases" in augment else EPOCHS
     return round(most * (FEW_EPOCHS / most) ** start.familiarity)
 
 
@@ -151,7 +170,7 @@ def _largest_affordable(
 
 
 def _regularization(
-    config: Config, start: StartingPoint, batch: BatchSize, model: TransformerConfig, forecast: Forecast
+    config: Config, start: StartingPoint, repeats_with: Callable[[float], float]
 ) -> tuple[float, float]:
     """Dropout, and R-Drop's weight. The more often a run will see its examples, the more it needs of both."""
     dropout, r_drop = config.model.dropout, config.train.r_drop
@@ -159,9 +178,9 @@ def _regularization(
         return stated_or(dropout, 0.1), stated_or(r_drop, 0.0)
     if r_drop is None:
         only_pairs = not any(corpus.spec.task.auxiliary for corpus in start.corpora.train)
-        helps = only_pairs and dropout != 0 and forecast.repeats(batch, model, 0) >= R_DROP_FROM_REPEATS
+        helps = only_pairs and dropout != 0 and repeats_with(0) >= R_DROP_FROM_REPEATS
         r_drop = R_DROP if helps else 0.0
-    repeats = forecast.repeats(batch, model, r_drop)
+    repeats = repeats_with(r_drop)  # R-Drop halves what a budget in minutes gets through
     by_repeats = max(dropout_p for least, dropout_p in DROPOUT_FROM_REPEATS.items() if repeats >= least)
     return stated_or(dropout, max(by_repeats, 0.2) if r_drop else by_repeats), r_drop
 

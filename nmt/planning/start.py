@@ -30,7 +30,7 @@ from nmt.tokenizer.wrapper import Tokenizer
 log = logging.getLogger(__name__)
 
 _OPTIMIZER_SETTINGS = "train.optimizer", "train.lr", "train.schedule", "train.warmup_steps", "train.weight_decay"
-_CHOSEN_FOR_THE_CORPORA = "train.batch_tokens", "train.batch_examples", "train.r_drop", "model.dropout"
+_CHOSEN_FOR_THE_CORPORA = "train.batch_tokens", "train.batch_examples", "train.r_drop", "model.dropout", "data.augment"
 
 
 @dataclass(frozen=True)

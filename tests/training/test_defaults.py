@@ -17,11 +17,21 @@ def chosen(*overrides, flops=0.0, train=None):
 
 
 def test_the_more_often_the_data_repeats_the_stronger_the_regularization():
-    configs = [chosen(f"train.epochs={epochs}") for epochs in (1, 8, 20, 100)]
+    configs = [chosen(f"train.epochs={epochs}", "data.augment=[]") for epochs in (1, 8, 20, 100)]
     assert [config.model.dropout for config in configs] == [0, 0.1, 0.2, 0.3]
     assert [bool(config.train.r_drop) for config in configs] == [False, False, False, True]
     assert not chosen("train.epochs=100", "model.dropout=0").train.r_drop
     assert not chosen("train.epochs=100", train=[{"text": str(DATA / "mono.en")}]).train.r_drop
+
+
+def test_a_new_translator_of_few_pairs_mixes_their_phrases_and_then_needs_less_dropout(trained):
+    default = chosen()
+    assert (default.data.augment, default.train.epochs) == (["phrases", "names", "typos"], 60)
+    assert (default.model.dropout, default.train.r_drop) == (0.1, 0)
+    assert chosen("train.epochs=3").data.augment == chosen(train=[pair("train")] * 6).data.augment == ["names", "typos"]
+    assert chosen(f"model.init={trained}").data.augment == []
+    assert chosen(train=[pair("train", "summarize") | {"task": "summarize"}]).data.augment == []
+    assert chosen("data.augment=[]").train.epochs == 20
 
 
 def test_minutes_buy_more_on_a_faster_machine():

@@ -210,6 +210,7 @@ def _recipe(flags: Flags, settings: Settings, on_gpu: bool) -> Settings:
     recipe: Settings = {
         "train.optimizer": "adamw",
         "train.r_drop": 0,
+        "data.augment": [],
         "noise.mask_ratio": ratios[0],
         "noise.random_ratio": 0,
         "noise.permute_ratio": 0,

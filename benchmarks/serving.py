@@ -30,10 +30,10 @@ def main():
     parser.add_argument("--clients", type=int, default=32)
     parser.add_argument("--requests", type=int, default=20_000)
     parser.add_argument("--sentences", type=int, default=1000, help="of Multi30k's dev set; the clients repeat them")
-    parser.add_argument("--precision", default="fp32")
+    parser.add_argument("--fast", action="store_true")
     arguments = parser.parse_args()
     lines = list(read_lines(str(arguments.corpora / "multi30k" / "dev.en.gz")))[: arguments.sentences]
-    flags = [arguments.model, "--device", arguments.device, "--precision", arguments.precision]
+    flags = [arguments.model, "--device", arguments.device, *["--fast"] * arguments.fast]
 
     command = [*NMT, "generate", *flags, "--from", "en", "--to", "de"]
     written = subprocess.run(command, input="\n".join(lines), capture_output=True, encoding="utf-8", check=True)
@@ -41,7 +41,7 @@ def main():
 
     nmt.tune_process()
     with loading_for_good():
-        model = nmt.load(arguments.model, device=arguments.device, precision=arguments.precision)
+        model = nmt.load(arguments.model, device=arguments.device, fast=arguments.fast)
     model.generate(lines[: arguments.clients], "en", "de")
     sizes = {"The whole file": len(lines), f"{arguments.clients} sentences at a time": arguments.clients}
     before = {name: batch_rates(model, lines, size) for name, size in sizes.items()}

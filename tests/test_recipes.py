@@ -16,7 +16,13 @@ from tests.foreign import save_family
 from tests.helpers import CORPORA, ROOT, TINY, lines_of, pair, python, settings, write_lines
 
 SETS = {"multi30k": "en de fr cs lc.tok.de", "multi30k_mono": "en de", "alt": "en vi", "kyoto": "ja en"}
-SETS |= {"scitldr": "src tgt", "disflqa": "src tgt"}
+SETS |= {
+    "scitldr": "src tgt",
+    "disflqa": "src tgt",
+    "mafand/bam": "fr bam",
+    "mafand/wol": "fr wol",
+    "mafand/yor": "en yor",
+}
 BRIEFLY = """#!/usr/bin/env bash
 case "$*" in
     *facebook/bart-base*) more=(model.init={bart} model.freeze=[] data.max_length=64) ;;
@@ -32,7 +38,7 @@ exec {python} -m nmt "$@" "${{more[@]}}" train.steps=2 generate.max_length=6 dat
 def recipe(tmp_path_factory):
     folder, (sources, targets) = tmp_path_factory.mktemp("recipes"), map(lines_of, pair("dev").values())
     for name, codes in SETS.items():
-        (folder / name).mkdir()
+        (folder / name).mkdir(parents=True)
         start = 12 if name.endswith("mono") else 0  # or it would all be dev sentences
         for index, code in enumerate(codes.split()):
             text = "".join(f"{line}\n" for line in (targets if index else sources)[start : start + 12])
@@ -67,7 +73,9 @@ def recipe(tmp_path_factory):
 @pytest.mark.parametrize(
     ("names", "scores"),
     [
-        ("multi30k distillation", 5),
+        ("multi30k distillation terms", 7),
+        ("ensemble", 4),
+        ("mafand", 6),
         ("multi30k_pretrained multi30k_5k", 5),
         ("multi30k_multilingual", 3),
         ("ten_minutes", 2),

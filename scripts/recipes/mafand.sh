@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Beam search against minimum Bayes risk, on three small sets of news: mafand_mbr.sh DATA RUNS [SETTING]...
+# Three small sets of news from scratch, by beam search and by minimum Bayes risk: mafand.sh DATA RUNS [SETTING]...
 source "$(dirname "$0")/common.sh"
 
 for pair in fr-bam fr-wol en-yor; do

@@ -51,7 +51,8 @@ def _add_decoding_entries(record: Record) -> Record:
 def _add_literals(record: Record) -> Record:
     """Whether the training text kept its numbers was not measured."""
     for entry in record["training_text"]:
-        entry["text"]["literals"] = ["links", "emoji"] if entry["task"] == "translate" else []
+        copies = entry["task"] == "translate" and entry["text"]["copies_letterless"]
+        entry["text"]["literals"] = ["links", "emoji"] if copies else []
     return record
 
 

@@ -78,7 +78,7 @@ class ModelInfo:
             target=self._spelling(direction.target),
             single_sentences=by_sentence,
             copies_letterless=by_sentence and self._knows_words,
-            literals=("links", "emoji") if has_task and TASKS[direction.task].aligns else (),
+            literals=("links", "emoji") if by_sentence and TASKS[direction.task].aligns and self._knows_words else (),
         )
 
     def _spelling(self, language: str) -> Spelling:

@@ -131,7 +131,7 @@ def _training_text(
         target=measured_spelling(targets, earlier.target if earlier else Spelling(), keeps_habits=keeps_habits),
         single_sentences=single_sentences,
         copies_letterless=copies_letterless,
-        literals=_kept_literals(sources, targets) if TASKS[direction.task].aligns else (),
+        literals=_kept_literals(sources, targets) if TASKS[direction.task].aligns and copies_letterless else (),
         long_line=int(np.percentile(list(map(len, sources)), 99)),
     )
 

@@ -30,7 +30,7 @@ case "$*" in
     backtranslate*) more=(--reverse {reverse}) ;;
     *) exec {python} -m nmt "$@" ;;
 esac
-exec {python} -m nmt "$@" "${{more[@]}}" train.steps=2 generate.max_length=6 data.accept=[overlap]
+exec {python} -m nmt "$@" "${{more[@]}}" train.steps=2 generate.max_length=6 data.accept=[overlap] data.augment=[]
 """
 
 

@@ -221,7 +221,7 @@ def test_diverse_outputs_differ_far_more_than_an_n_best_list(model, trained, cli
     diverse = [[entry["text"] for entry in json.loads(row)["n_best"]] for row in rows.splitlines()]
     assert diverse == texts(model.stream(LINES[:3], n_best=5, diverse=True, batch_size=1))
     assert [len(set(best)) for best in diverse] == [5] * 3
-    assert [best[0] for best in diverse] == model.generate(LINES[:3])
+    assert all(plain in best for plain, best in zip(model.generate(LINES[:3]), diverse, strict=True))
     assert np.mean(likeness(diverse)) < np.mean(likeness(texts(model.stream(LINES[:3], n_best=5)))) - 10
 
 

@@ -21,7 +21,8 @@ def test_the_dry_run_peaks_above_real_updates_of_very_uneven_lengths(emulated, t
     lines = [" ".join(["cook"] * (60 if number % 50 == 0 else 1 + number % 9)) for number in range(3000)]
     options = "device=cuda", "train.precision=auto", "train.batch_tokens=2048", "train.steps=100", "model.d_model=128"
     corpus = own_pair(tmp_path, lines, [line.replace("cook", "Koch") for line in lines])
-    peaks = Meter(8).measure(settings(tmp_path / "run", *options, "train.kernels=fast", setting, train=[corpus]))
+    more = "data.augment=[]", "train.kernels=fast", setting
+    peaks = Meter(8).measure(settings(tmp_path / "run", *options, *more, train=[corpus]))
     assert peaks["updates, GB"] <= peaks["dry run, GB"] < 2 * peaks["updates, GB"]
 
 

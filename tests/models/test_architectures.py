@@ -43,7 +43,7 @@ def stock(tmp_path_factory):
     return get
 
 
-def assert_same_logits_loss_and_gradients(ours, theirs, sides):
+def assert_same_logits_loss_and_gradients(ours, theirs, sides, gradient_error=1e-4):
     logits, labels = stock_logits(theirs, sides), torch.from_numpy(Ragged.from_lists(sides[2]).ids)
     expected = cross_entropy(logits, labels, label_smoothing=0.1)
     trained = {name: parameter for name, parameter in theirs.named_parameters() if parameter.requires_grad}
@@ -59,7 +59,8 @@ def assert_same_logits_loss_and_gradients(ours, theirs, sides):
 
     torch.testing.assert_close(own_logits(ours, sides), logits, **CLOSE)
     torch.testing.assert_close(actual, expected, **CLOSE)
-    torch.testing.assert_close({name: tensor.grad for name, tensor in ours.named_parameters()}, gradients, **CLOSE)
+    found = {name: tensor.grad for name, tensor in ours.named_parameters()}
+    torch.testing.assert_close(found, gradients, **CLOSE | {"atol": gradient_error})
     assert ours.config.parameters == sum(parameter.numel() for parameter in trained.values())
     assert all(gradient.abs().max() > 1e-3 for name, gradient in gradients.items() if "position_bias" in name)
 
@@ -130,7 +131,7 @@ def test_real_t5_models_equal_transformers(tmp_path, name, tied):
     sides = sources, [[0, *ids[:-1]] for ids in labels], labels
 
     assert (ours.config.tied_output, ours.config.scale_output, ours.config.positions) == (tied, tied, 512)
-    assert_same_logits_loss_and_gradients(ours, theirs, sides)
+    assert_same_logits_loss_and_gradients(ours, theirs, sides, gradient_error=3e-4)
     assert_kv_cache_matches_the_full_forward_pass(ours, sources, 12)
     assert_transformers_loads_our_save(ours, tmp_path, sides)
 

@@ -108,7 +108,9 @@ def test_a_transforms_arguments_stay_out_of_what_is_published(tmp_path):
 def test_transforms_metrics_and_callbacks_give_the_same_run_on_two_processes_twice_in_one_launch(trained, tmp_path):
     def configure(name):
         model, dev = {"init": trained, "dropout": 0}, [sample_pair(tmp_path, 5, "dev")]
-        return settings(tmp_path / name, "train.select_by=words", "train.lr=0.01", model=model, dev=dev)
+        # Adam would blow the rounding noise of a gradient near zero up to a whole step.
+        options = "train.select_by=words", "train.lr=0.01", "train.adam_epsilon=1e-6"
+        return settings(tmp_path / name, *options, model=model, dev=dev)
 
     reference = nmt.finetune(configure("reference"), transforms=[stutter], metrics={"words": word_count})
     files = [config_file(configure(name)) for name in ("first", "second")]

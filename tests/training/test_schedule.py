@@ -18,7 +18,7 @@ def schedule_of(name="linear", **budget):
         ("lora_rows_lr_scale", "weight_decay", "warmup_steps", "label_smoothing", "dropout", "r_drop"), 0
     )
     fixed = {"batch": BatchSize(examples=1), "precision": "fp32", "optimizer": "adamw", "timed_warmup": False}
-    return Schedule(Recipe(budget=Budget(**budget), lr=1.0, schedule=name, **fixed, **unused), 1)
+    return Schedule(Recipe(budget=Budget(**budget), lr=1.0, schedule=name, augment=[], **fixed, **unused), 1)
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ A small model has met few of them. Where it loses one, it gets the sentence agai
 import bisect
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import regex
 
@@ -13,13 +14,16 @@ from nmt.models.training_text import LITERAL_KINDS, has_letters
 
 LINK = regex.compile(r"((?<![A-Za-z0-9_.+-])(?:https?://|www\.|[A-Za-z0-9_.+-]++@(?=\w))[!-~]*[A-Za-z0-9_/=#-])")
 _EMOJI = r"(?:(?=[\p{Extended_Pictographic}\p{Regional_Indicator}]|[\d#*]\ufe0f?\u20e3)\X)++"
-_DIGITS = r"[0-9]++(?:(?:[.,']|[ \xa0\u202f](?=[0-9]{3}(?![0-9])))[0-9]++)*+"
+_DIGITS = r"\d++(?:(?:[-/.,']|[ \xa0\u202f](?=\d{3}(?!\d)))\d++)*+"
 _FOUND = regex.compile(rf"(?P<links>{LINK.pattern})|(?P<emoji>{_EMOJI})|(?P<numbers>{_DIGITS})")
-# The next are matched at a number. "1990s", "7:30" and "12" may rightly become "90er", "19:30" and "twelve".
-_MAY_CHANGE = regex.compile(r"(?<=[\p{Latin}:])|[0-9.,]++(?:\p{Latin}|:[0-9])|(?:[0-9]|1[0-2])(?![.,]?[0-9])")
+_SCALE = r"(?i:[mb]illi|trilli|mill[oóa]|mil\b|thousand|tausend|hundred|lakh|crore|тыс|милл|мл[нр]|[千万萬億亿만억])"
+# Matched at a number. "1990s", "7:30" and "15 million" may rightly become "90er", "19:30" and "1500万".
+_MAY_CHANGE = regex.compile(rf"(?<=[\p{{Latin}}:])|[\d.,]++(?:\p{{Latin}}|:\d|\s?{_SCALE})")
+_SPELT_OUT = {str(number) for number in range(13)}  # often, or as months
 _STANDS_APART = regex.compile(r"(?<=\A\s*|[.!?…]\s+)")
 _BETWEEN_WORDS = regex.compile(r"\A|(?<=\S)(?=\s)|(?<![\p{P}\s])(?=\p{P}*+\s*\Z)")
 _STAND_INS = ["20", "15", "30", "25", "40", "50", "18", "14", "16", "24", *map(str, range(51, 100))]
+MOST_LITERALS = 25  # in a sentence that is repaired. More make a table, and would use up the stand-ins
 
 
 @dataclass(frozen=True)
@@ -29,48 +33,55 @@ class Literal:
     start: int
     end: int
 
-    @property
-    def key(self) -> str:
-        """A number is the same in "15,000", "15.000", "15 thousand" and "1.5万"."""
-        return regex.sub(r"\D", "", self.text).strip("0") if self.kind == "numbers" else self.text
+    @cached_property
+    def parts(self) -> set[str]:
+        """Of a number, in ASCII digits: one for "15,000" or "१५०००", and three for "2024-03-17"."""
+        parts = regex.split("[-/]", self.text) if self.kind == "numbers" else []
+        return {"".join(str(int(digit)) for digit in part if digit.isdecimal()).lstrip("0") or "0" for part in parts}
 
 
 def _all_in(text: str) -> list[Literal]:
     return [Literal(str(found.lastgroup), found[0], *found.span()) for found in _FOUND.finditer(text)]
 
 
+def _numbers_in(text: str) -> set[str]:
+    return {part for literal in _all_in(text) for part in literal.parts}
+
+
 def literals_in(text: str, kinds: Collection[str] = LITERAL_KINDS) -> list[Literal]:
     found = (literal for literal in _all_in(text) if literal.kind in kinds)
-    return [literal for literal in found if not (literal.kind == "numbers" and _MAY_CHANGE.match(text, literal.start))]
+    return [x for x in found if not (x.parts and (x.parts <= _SPELT_OUT or _MAY_CHANGE.match(text, x.start)))]
 
 
 def lost_in(output: str, literals: Iterable[Literal]) -> list[Literal]:
-    written = {literal.key for literal in _all_in(output)}
-    return [x for x in literals if not (x.key in written if x.kind == "numbers" else x.text in output)]
+    written = _numbers_in(output) | _SPELT_OUT
+    return [
+        literal for literal in literals if not (literal.parts <= written if literal.parts else literal.text in output)
+    ]
 
 
 class StandIns:
     """A source without the `lost` literals, and the way back. What is no part of the grammar gets no stand-in."""
 
-    def __init__(self, source: str, kinds: Collection[str], lost: Collection[Literal]) -> None:
-        self._source, self._literals = source, literals_in(source, kinds)
-        self._numbers = {literal.key for literal in _all_in(source)}
-        unused = (number for number in _STAND_INS if number.strip("0") not in self._numbers)
+    def __init__(self, source: str, literals: Collection[Literal], lost: Collection[Literal]) -> None:
+        self._source, self._literals, self._numbers = source, literals, _numbers_in(source)
+        unused = (number for number in _STAND_INS if number not in self._numbers)
         self._stand_ins = {literal: "" if _is_loose(literal, source) else next(unused, "") for literal in lost}
         self.text = regex.sub(r"(?<=\S) +(?= |[.,!?]*\Z)", "", _replaced(source, self._stand_ins))
 
-    def restored(self, output: str, *, inserts: bool) -> str:
-        """If the model garbled a stand-in, that is a number which the source lacks. If it dropped one, `inserts` puts
-        the literal as far into the output as it was into the source.
-        """
-        by_key = {stand_in.strip("0"): literal for literal, stand_in in self._stand_ins.items() if stand_in}
-        new = [x for x in _all_in(output) if x.kind == "numbers" and x.key not in self._numbers]
-        edits = {number: by_key[number.key] for number in new if number.key in by_key}
-        missing = [literal for literal in by_key.values() if literal not in edits.values()]
-        edits |= zip((number for number in new if number not in edits), missing, strict=False)
-        output = _replaced(output, {number: literal.text for number, literal in edits.items()})
-        for literal in lost_in(output, self._literals) if inserts else ():
-            output = self._with_inserted(literal, output)
+    def restored(self, output: str) -> str:
+        """If the model garbled a stand-in, that is a number which the source lacks."""
+        by_number = {stand_in: literal for literal, stand_in in self._stand_ins.items() if stand_in}
+        new = [x for x in _all_in(output) if len(x.parts) == 1 and not x.parts <= self._numbers]
+        edits = {number: by_number[part] for number in new for part in number.parts & by_number.keys()}
+        strays = [number for number in literals_in(output) if number in new and number not in edits]
+        edits |= zip(strays, [literal for literal in by_number.values() if literal not in edits.values()], strict=False)
+        return _replaced(output, {number: _in_digits_of(number, literal) for number, literal in edits.items()})
+
+    def completed(self, output: str, *, at_the_end: bool = False) -> str:
+        """What is still missing goes as far into the output as it was into the source."""
+        for literal in lost_in(output, self._literals):
+            output = f"{output.rstrip()} {literal.text}" if at_the_end else self._with_inserted(literal, output)
         return output
 
     def _with_inserted(self, literal: Literal, output: str) -> str:
@@ -90,6 +101,11 @@ class StandIns:
 
 def _is_loose(literal: Literal, source: str) -> bool:
     return literal.kind == "emoji" or (literal.kind == "links" and bool(_STANDS_APART.match(source, literal.start)))
+
+
+def _in_digits_of(stand_in: Literal, literal: Literal) -> str:
+    zero = ord(stand_in.text[0]) - int(stand_in.text[0])
+    return regex.sub(r"\d", lambda digit: chr(zero + int(digit[0])), literal.text) if literal.parts else literal.text
 
 
 def _replaced(text: str, edits: Mapping[Literal, str]) -> str:

@@ -12,7 +12,7 @@ from nmt.data.report import Incidents
 from nmt.generation.casing import in_capitals, is_in_capitals, truecased
 from nmt.generation.generator import SequenceGenerator
 from nmt.generation.guidance import Guidance
-from nmt.generation.literals import StandIns, literals_in, lost_in
+from nmt.generation.literals import MOST_LITERALS, StandIns, literals_in, lost_in
 from nmt.generation.requests import Guide, Hypothesis
 from nmt.generation.sentences import join_sentences, split_sentences, without_marker
 from nmt.models.training_text import TrainingText, has_letters
@@ -45,6 +45,16 @@ class _Draft:
     hypotheses: list[Hypothesis]
     texts: list[str]
     input_cut: bool
+
+    def repaired(self, stand_ins: StandIns, has_prefix: bool, are_samples: bool) -> "_Draft":
+        """Outputs that differed only in a stand-in become one."""
+        draft = _Draft([], [], self.input_cut)
+        for hypothesis, text in zip(self.hypotheses, map(stand_ins.restored, self.texts), strict=True):
+            text = text if hypothesis.cut or self.input_cut else stand_ins.completed(text, at_the_end=has_prefix)
+            if are_samples or text not in draft.texts:
+                draft.hypotheses.append(hypothesis)
+                draft.texts.append(text)
+        return draft
 
     def outputs(self, marker: str) -> list[Output]:
         return [
@@ -105,12 +115,15 @@ class TextGenerator:
         markers, typed = zip(*map(self._unmarked, itertools.chain.from_iterable(segments.values())), strict=True)
         line_keys = fold_in(fold_in(config.seed, 1), numbers)
         keys = np.where(places == 0, line_keys, fold_in(line_keys, places + 2**32))
-        guides = [guide for n, parts in segments.items() for guide in guidance.guides(n, parts)] if guidance else []
+        guides = [Guide()] * len(typed)
+        if guidance:
+            guides = [guide for number, parts in segments.items() for guide in guidance.guides(number, parts)]
 
-        recases = self.split and self.direction.source != self.direction.target
-        texts = truecased(typed, self.sequences.info.tokenizer, self.direction.source) if recases else typed
+        info, texts = self.sequences.info, list(typed)
+        if self.split and self.direction.source != self.direction.target:
+            texts = truecased(typed, info.tokenizer, self.direction.source, titles=not info.imported)
         drafts = self._with_literals(texts, keys, guides)
-        for draft, text, as_typed, guide in zip(drafts, texts, typed, guides or [Guide()] * len(texts), strict=True):
+        for draft, text, as_typed, guide in zip(drafts, texts, typed, guides, strict=True):
             if text != as_typed and is_in_capitals(as_typed) and guide == Guide():
                 draft.texts = [in_capitals(written, self.direction.target) for written in draft.texts]
         found, outputs = [draft.hypotheses for draft in drafts], list(map(_Draft.outputs, drafts, markers))
@@ -132,18 +145,19 @@ class TextGenerator:
 
     def _with_literals(self, texts: Sequence[str], keys: Keys, guides: Sequence[Guide]) -> list[_Draft]:
         """A text whose best output loses a literal is translated again, with stand-ins."""
-        drafts, kinds, again = self._drafts(texts, keys, guides), self.training_text.literals, {}
-        for row, text in enumerate(texts) if kinds and self.split else ():
-            if (literals := literals_in(text, kinds)) and (lost := lost_in(drafts[row].texts[0], literals)):
-                again[row] = StandIns(text, kinds, lost)
+        drafts, again = self._drafts(texts, keys, guides), {}
+        kinds = self.training_text.literals if self.split else ()
+        for row, (text, draft, guide) in enumerate(zip(texts, drafts, guides, strict=True)):
+            # A number may be part of a term.
+            literals = literals_in(text, {*kinds} - {"numbers"} if guide.terms else kinds) if kinds else []
+            if 0 < len(literals) <= MOST_LITERALS and (lost := lost_in(draft.texts[0], literals)):
+                again[row] = StandIns(text, literals, lost)
         if not again:
             return drafts
         plain = [self.training_text.source.laid_out(each.text.strip()) for each in again.values()]
-        second = self._drafts(plain, keys[list(again)], [guides[row] for row in again] if guides else [])
+        second = self._drafts(plain, keys[list(again)], [guides[row] for row in again])
         for (row, stand_ins), draft in zip(again.items(), second, strict=True):
-            pairs = zip(draft.texts, draft.hypotheses, strict=True)
-            draft.texts = [stand_ins.restored(text, inserts=not hypothesis.cut) for text, hypothesis in pairs]
-            drafts[row] = draft
+            drafts[row] = draft.repaired(stand_ins, bool(guides[row].prefix), self.sequences.config.sample)
         return drafts
 
     def _drafts(self, texts: Sequence[str], keys: Keys, guides: Sequence[Guide]) -> list[_Draft]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 import nmt
+from nmt.generation.casing import truecased
 from nmt.generation.literals import StandIns, literals_in, lost_in
 from nmt.models.training_text import LITERAL_KINDS
 from tests.helpers import ROOT, lines_of, own_pair, pair, settings
@@ -26,7 +27,7 @@ def test_capitals_and_title_case_get_the_translation_of_ordinary_text(model):
     expected, capitals = model.generate(LINES), [line.upper() for line in LINES]
     for lines, wanted in ((capitals, map(str.upper, expected)), (map(str.title, LINES), expected)):
         assert sum(map(str.__eq__, model.generate(lines), wanted)) >= 8
-    assert not {*map(str.upper, model.generate(capitals, split=False))} & {*map(str.upper, expected)}
+    assert not {*map(str.upper, model.generate(capitals, split=False, max_length=20))} & {*map(str.upper, expected)}
 
 
 def test_a_model_that_was_trained_on_capitals_reads_them_as_they_are(tmp_path):
@@ -43,13 +44,15 @@ def test_what_stands_beside_a_sentence_changes_nothing_in_it(model):
     assert model.generate(lines) == [f"{plain} 👍🏽", f"🇩🇪 {plain} {LINK}", f"{plain.upper()} {LINK}"]
 
 
-@pytest.mark.parametrize("options", [{}, {"n_best": 3}, {"terms": {"dog": "Wauwau"}}, {"sample": True}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"n_best": 3}, {"terms": {"cat": "Mieze"}}, {"sample": True}], ids=str)
 def test_literals_within_a_sentence_come_through_at_any_batch_size(model, options):
     literals = ["48213", "1,250.75", "me@example.org", LINK, "👨‍👩‍👧"]
     lines = [f"The cook {literal} sees a dog." for literal in literals]
-    found = [[output.text for output in best] for best in model.stream(lines, **options)]
+    found = [[output.text for output in best] for best in model.stream(lines, max_length=40, **options)]
     assert all(literal in text for literal, best in zip(literals, found, strict=True) for text in best)
-    assert found == [[output.text for output in best] for best in model.stream(lines, batch_size=1, **options)]
+    assert found == [
+        [output.text for output in best] for best in model.stream(lines, batch_size=1, max_length=40, **options)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -59,6 +62,7 @@ def test_literals_within_a_sentence_come_through_at_any_batch_size(model, option
         ("There were 15 000 of them.", "Es waren 15.000."),
         ("It has 15 million.", "有1500万。"),
         ("Twelve is 12, at 7:30 or 10 pm in the 1990s.", "Zwölf ist zwölf, um 19:30 oder 22 Uhr in den 90ern."),
+        ("On 2024-03-17 or in 1987.", "Am 17. März 2024 oder १९८७."),
         ("See (www.a.org/x).", "Siehe www.a.org/x."),
     ],
 )
@@ -72,18 +76,41 @@ def test_a_number_that_is_rightly_spelt_otherwise_is_not_lost(source, output):
         ("Im Jahr 30 kamen 15 von 20.", "Im Jahr 1987 kamen 4321 von 20."),
         ("Es kamen 17 von 20 im Jahr 30.", "Es kamen 4321 von 20 im Jahr 1987."),
         ("Es kamen 15 von 20 im Jahr.", "Es kamen 4321 von 20 im Jahr 1987."),
+        ("Es kamen 15 von 20 in 3 K9.", "Es kamen 4321 von 20 in 3 K9 1987."),
+        ("३० में २० में से १५ आए।", "१९८७ में २० में से ४३२१ आए।"),
     ],
 )
 def test_stand_ins_are_put_back_where_the_model_moved_garbled_or_dropped_them(written, expected):
     source = "Then 4321 of 20 came in 1987."
-    stand_ins = StandIns(source, LITERAL_KINDS, lost_in("20", literals_in(source)))
+    stand_ins = StandIns(source, literals_in(source), lost_in("20", literals_in(source)))
     assert stand_ins.text == "Then 15 of 20 came in 30."
-    assert stand_ins.restored(written, inserts=True) == expected
+    assert stand_ins.completed(stand_ins.restored(written)) == expected
 
 
-@pytest.mark.parametrize(("digits", "kinds"), [("0123456789", LITERAL_KINDS), ("০১২৩৪৫৬৭৮৯", ("links", "emoji"))])
-def test_numbers_are_repeated_only_where_the_training_text_did_so(tmp_path, digits, kinds):
+def test_a_number_that_is_out_by_a_power_of_ten_is_lost():
+    assert len(lost_in("1000 Hunde zu 25 Euro.", literals_in("100 dogs at 2.50 euros."))) == 2
+
+
+def test_a_forced_beginning_stays_first(model):
+    assert model.generate([f"😀 {LINES[0]}"], target_prefix="Der Koch")[0].startswith("Der Koch")
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("The Cook and the Guest see Anna.", None),
+        ("Old Cook", None),
+        ("The Cook and the UN Touch a Green Book", "The cook and the UN touch a green book"),
+        ("THE COOK SEES A GREEN iPhone.", "The cook sees a green iPhone."),
+    ],
+)
+def test_only_a_text_that_is_all_a_title_or_in_capitals_is_recased(model, line, expected):
+    assert truecased([line], model.info.tokenizer, "en", titles=True) == [expected or line]
+
+
+@pytest.mark.parametrize(("written", "kinds"), [("{}", LITERAL_KINDS), ("viele", ("links", "emoji"))])
+def test_numbers_are_repeated_only_where_the_training_text_did_so(tmp_path, written, kinds):
     sources = [f"It has {number} legs." for number in range(101, 140)]
-    targets = [f"Es hat {number} Beine.".translate(dict(enumerate(digits, 48))) for number in range(101, 140)]
+    targets = [f"Es hat {written.format(number)} Beine." for number in range(101, 140)]
     info = nmt.load(nmt.finetune(settings(tmp_path / "run", train=[own_pair(tmp_path, sources, targets)])).folder).info
     assert info.training_text(info.directions[0]).literals == kinds

@@ -87,7 +87,7 @@ class Api:
             lambda: [segments_of(line, trained_on, choice.source, split) for line in document.inputs]
         )
         sources = list(itertools.chain.from_iterable(lines))
-        answers = await self._answers(choice, list(map(WholeText, sources)), alternatives, split=False)
+        answers = await self._answers(choice, list(map(WholeText, sources)), alternatives)
         written = (answer.text for answer in answers)
         return {
             "text": document.rebuilt([join_sentences(list(itertools.islice(written, len(line)))) for line in lines]),
@@ -137,11 +137,9 @@ class Api:
         name, task, source, target = (fields.short(name) or None for name in ("model", "task", "source", "target"))
         return self.catalog.choose(name, task, None if source == "auto" else source, target, fields.short("prefix"))
 
-    async def _answers(
-        self, choice: Choice, documents: Sequence[Document], alternatives: int, **options: Any
-    ) -> list[Answer]:
+    async def _answers(self, choice: Choice, documents: Sequence[Document], alternatives: int) -> list[Answer]:
         n_best = min(alternatives + 1, self.options.get("beam") or alternatives + 1)  # a stated beam is not widened
-        work = Generating(choice, {**self.options, **options, "n_best": n_best})
+        work = Generating(choice, {**self.options, "n_best": n_best})
         inputs = [text for document in documents for text in document.inputs]
         outputs = iter(await asyncio.wrap_future(self.batcher.submit(work, inputs)))
         return [_answer(document, list(itertools.islice(outputs, len(document.inputs)))) for document in documents]

@@ -240,3 +240,10 @@ def test_imported_models_are_served_in_their_directions(tmp_path, kind, fields, 
     choice = Catalog({kind: imported}).choose(*map(fields.get, ("model", "task", "source", "target", "prefix")))
     served = next(imported.stream([TWO], choice.source, choice.target, prefix=choice.prefix))
     assert served == next(imported.stream([TWO], **arguments))
+
+
+def test_the_pages_route_repairs_its_sentences_as_translate_does(client):
+    fields = {"q": f"3. {SENTENCES[0].upper()} 😀", "source": "en", "target": "de"}
+    text = client.post("/translate", fields)["translatedText"]
+    assert text.isupper() and text.startswith("3. ") and text.endswith("😀")
+    assert client.post("/sentences", fields)["text"] == text

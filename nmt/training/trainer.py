@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 MAX_SKIPPED = 10  # non-finite updates in a row
 # The starting model may have been trained on pairs that are now held out, so there it must win by a clear margin.
 HELD_OUT_HANDICAP = 0.1
+CALIBRATION_TRIAL_SHARE = 0.015  # of a budget in minutes, for each of about seven
 
 
 class Trainer:
@@ -213,7 +214,10 @@ class Trainer:
 
     def saved_best_model(self) -> Transformer | None:
         step, sizes = self.state.best_step, self.plan.info.config
-        if step is None or damage_in(folder := Checkpoints(self.plan.folder).path(step)):
+        if step is None:
+            return None
+        folder = Checkpoints(self.plan.folder).path(step)
+        if self.cluster.broadcast(self.cluster.is_main and damage_in(folder)):
             return None
         model = create_model(sizes, state_dict=mapped_weights(folder, sizes))
         # Of a sharded one, the validator takes only this process's share.
@@ -228,7 +232,9 @@ class Trainer:
             if state.step > self._saved_step:
                 self.save()
             model = self.engine.model if state.best_step == state.step else self.saved_best_model()
-            if model and (options := self.validator.calibration(model)):
+            seconds = 60 * self.plan.recipe.budget.minutes
+            share = CALIBRATION_TRIAL_SHARE * seconds / max(state.validation_seconds, 1e-3) if seconds else 1
+            if model and (options := self.validator.calibration(model, share, self.raise_if_signalled)):
                 scores = self.validator(model, self.micro_batch_tokens, options).scores
                 if all(scores[name] >= state.best_scores[name] for name in ("dev_bleu", "dev_chrf")):
                     state.start_scores = scores if state.start_scores == state.best_scores else state.start_scores

@@ -117,15 +117,19 @@ class Validator:
         """Not against the user's own search or measure, nor on too little text."""
         config, search = self._plan.config, self._plan.info.search_for("translate")
         is_open = search.beam > 1 and not search.sample and not config.generate.keys() & {*CHOSEN}
+        is_open &= self._plan.info.directions[0].task == "translate"  # transformers gets the first task's search alone
         characters = sum(len(line) for dev in self.sets if dev.translates for line in dev.references)
         return is_open and config.train.select_by in (None, "bleu", "chrf") and characters >= _ENOUGH_TO_CALIBRATE
 
-    def calibration(self, model: Transformer) -> Options:
-        """On lines from all over the dev sets of translation."""
+    def calibration(self, model: Transformer, share: float, before_trial: Callable[[], None]) -> Options:
+        """On lines from all over the dev sets of translation: at most that share of them."""
         loaded, sets = self._for_inference(model, self._sharing), [dev for dev in self.sets if dev.translates]
-        stride = math.ceil(sum(len(dev.sources) for dev in sets) / _CALIBRATION_LINES)
+        stride = math.ceil(max(sum(len(dev.sources) for dev in sets) / _CALIBRATION_LINES, 1 / share))
+        if sum(len(line) for dev in sets for line in dev.references[::stride]) < _ENOUGH_TO_CALIBRATE:
+            return {}
 
         def try_out(options: Options) -> Trial:
+            before_trial()
             figures = []
             for dev in sets:
                 pairs = [pair for pair in zip(dev.sources, dev.references, strict=True) if not is_blank(pair[1])]

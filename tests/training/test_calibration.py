@@ -2,11 +2,15 @@
 
 import json
 import math
+import os
+import signal
+from types import SimpleNamespace
 
 import pytest
 from sacrebleu import corpus_bleu, corpus_chrf
 
 import nmt
+from nmt.errors import Interrupted
 from nmt.training import validation
 from nmt.training.calibration import Trial, calibrated
 from tests.helpers import (
@@ -77,6 +81,13 @@ def test_a_run_that_is_killed_while_it_calibrates_does_so_when_it_resumes(config
         nmt.finetune(config())
     assert nmt.load(config().output).info.search.length_penalty == 1
     assert nmt.load(nmt.finetune(config()).folder).info.search.length_penalty > 1
+
+
+def test_a_signal_stops_it_between_trials(config):
+    stop = SimpleNamespace(on_validation=lambda run, _: run.step and os.kill(os.getpid(), signal.SIGTERM))
+    with pytest.raises(Interrupted):
+        nmt.finetune(config(), callbacks=[stop])
+    assert last_checkpoint(config().output).state.calibration is None
 
 
 def test_a_search_that_the_user_stated_stays(config):

@@ -85,6 +85,7 @@ def summary(plan: Plan, state: State) -> Iterator[str]:
     if state.calibration:
         options = ", ".join(f"{name} {value}" for name, value in state.calibration.items())
         yield f"That score is with the search that did best on the dev set, which is saved with it: {options}."
+        yield "The scores during training, and those of any starting weights, are with the plain search."
 
     main = [direction for direction in plan.info.directions if not TASKS[direction.task].auxiliary]
     if not main:

@@ -148,7 +148,9 @@ def make_plan(
     shares = sampling_shares([len(corpus) for corpus in corpora.train], temperature, weights)
 
     builder = _example_builder(corpora.train, config, tokenizer, corpora.max_length, seed=0)
-    starting_point = StartingPoint(start.model, bool(config.model.init), given_sizes, corpora, builder, teacher)
+    starting_point = StartingPoint(
+        start.model, bool(config.model.init), given_sizes, corpora, builder, teacher, bool(transforms)
+    )
     earlier_steps = start.carried.state.step if start.carried else 0
     recipe, sizes = choose_recipe(config, command, starting_point, shares, device, flops, earlier_steps)
 

@@ -147,7 +147,8 @@ def _augmentations(start: StartingPoint) -> list[Augmentation]:
     if start.has_init or start.teacher or not any(applies) or start.corpora.examples > AUGMENTED_PAIRS:
         return []
     is_small = all(applies) and start.corpora.examples <= MIXED_PAIRS * len({corpus.direction for corpus in corpora})
-    return ["phrases", "names", "typos"] if is_small else ["names", "typos"]
+    # The alignment of a pair that a user's transform has changed is unknown.
+    return ["phrases", "names", "typos"] if is_small and not start.has_transforms else ["names", "typos"]
 
 
 def _epochs(start: StartingPoint, batch: BatchSize, augment: list[Augmentation]) -> int:

@@ -27,6 +27,7 @@ class StartingPoint:
     corpora: Corpora
     builder: ExampleBuilder
     teacher: TransformerConfig | None = None
+    has_transforms: bool = False  # the user's own
 
     @property
     def imported(self) -> bool:

@@ -98,6 +98,6 @@ def sharing_failures(run: Path, rank: int) -> Iterator[None]:
         if isinstance(error, torch.OutOfMemoryError):
             raise RunError(
                 f"Process {rank} ran out of memory while the processes exchanged tensors. Lower "
-                "train.micro_batch_tokens, and the run resumes from the last checkpoint."
+                "train.micro_batch_tokens or set train.recompute=true, and the run resumes from the last checkpoint."
             ) from None
         raise

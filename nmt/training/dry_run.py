@@ -65,10 +65,12 @@ def _sharded_micro_batch_size(engine: Engine, plan: Plan, updates: list[Examples
         room = USABLE_MEMORY * (free_memory(engine.device) + torch.cuda.memory_allocated() - estimate.fixed)
         while True:
             padding = _padding_bytes(engine, plan, _worst_micro_batch(plan, tokens), _micro_batches(updates, tokens))
-            is_settled = plan.config.train.micro_batch_tokens or tokens == plan.corpora.longest
-            if is_settled or tokens * estimate.per_token + padding <= room:
+            fits = plan.config.train.micro_batch_tokens or tokens * estimate.per_token + padding <= room
+            if fits or tokens == plan.corpora.longest:
                 break
             tokens = max(tokens * 3 // 4, plan.corpora.longest)
+        if not all(engine.cluster.gather(fits)):
+            engine.start_recomputing()
         reserved = _state_bytes(engine) + padding
     _reserved = torch.empty(reserved, dtype=torch.uint8, device=engine.device)
     engine.dry_run(_worst_micro_batch(plan, tokens))
@@ -78,8 +80,9 @@ def _sharded_micro_batch_size(engine: Engine, plan: Plan, updates: list[Examples
 def _worst_micro_batch(plan: Plan, tokens: int) -> Examples:
     """Both sides full, and examples as long as they come."""
     limit, corpora = plan.info.max_length, plan.corpora.train
-    # Inserted masks and users' transforms lengthen an example.
-    source = max(min(c.report.longest_source * (2 if c.spec.noise or plan.transforms else 1), limit) for c in corpora)
+    # Inserted masks and transforms lengthen an example.
+    grows = [2 if corpus.spec.noise or plan.transforms or plan.augmented else 1 for corpus in corpora]
+    source = max(min(corpus.report.longest_source * times, limit) for corpus, times in zip(corpora, grows, strict=True))
     count = max(tokens // max(source, *(corpus.report.longest_target for corpus in corpora)), 1)
     target = min(min(plan.recipe.batch.tokens or tokens, tokens) // count + 1, limit)
     return Examples(*(Ragged(np.zeros(count * n, np.int64), np.full(count, n)) for n in (source, target, target)))

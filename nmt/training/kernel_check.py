@@ -89,6 +89,8 @@ class _Check:
                     if (seconds := self._seconds()) >= best_seconds:
                         verdicts[name] = f"took {seconds / best_seconds:.2f} times as long"
                     best_seconds = min(seconds, best_seconds)
+            except torch.OutOfMemoryError:
+                raise
             except Exception as error:  # torch's interfaces change, and a kernel may not be built for this GPU
                 first_line = str(error).strip().partition("\n")[0]
                 verdicts[name] = f"failed ({type(error).__name__}: {first_line})"

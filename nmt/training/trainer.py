@@ -7,10 +7,12 @@ from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
+import torch
+
 from nmt.checkpoint.checkpoints import Checkpoints, damage_in
 from nmt.checkpoint.state import State
 from nmt.data.loader import LoadedBatch, load_batches
-from nmt.errors import Interrupted, UserCodeError
+from nmt.errors import Interrupted, RunError, UserCodeError
 from nmt.models.batch import Batch
 from nmt.models.factory import create_model, mapped_weights
 from nmt.models.transformer import Transformer
@@ -66,6 +68,17 @@ class Trainer:
         state.validated_progress = min(state.validated_progress, self.run.progress)
 
     def fit(self) -> None:
+        try:
+            self._fit()
+        except torch.OutOfMemoryError:  # outside the passes of an update, which the engine tries again
+            if self.cluster.size > 1:
+                raise  # the others must be told
+            raise RunError(
+                f"The device ran out of memory after step {self.state.step:,}. Free it of other programs, and the "
+                f"same command resumes. {Checkpoints(self.plan.folder).last_good()}"
+            ) from None
+
+    def _fit(self) -> None:
         self.notify("on_start")
         self.raise_failure()
         self.validate_earlier_weights()

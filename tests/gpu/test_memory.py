@@ -1,6 +1,7 @@
 """The dry run, and what happens when memory runs out all the same."""
 
 import itertools
+from unittest import mock
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from benchmarks.emulated import Meter
 from nmt.errors import RunError
 from nmt.models.transformer import Transformer
 from nmt.training.engine import Engine
+from nmt.training.optimizer import ModelOptimizer
 from tests.helpers import own_pair, settings
 from tests.training.same_updates import assert_same_updates
 
@@ -72,6 +74,12 @@ def test_half_made_gradients_are_not_counted_twice(tmp_path, monkeypatch):
 def test_if_not_even_one_example_fits_the_run_stops_with_the_cause(tmp_path, monkeypatch):
     running_out(monkeypatch, range(2, 1000))
     with pytest.raises(RunError, match="Memory ran out on one example"):
+        nmt.finetune(settings(tmp_path))
+
+
+def test_memory_that_runs_out_in_the_optimizer_is_an_error_that_says_how_to_go_on(tmp_path, monkeypatch):
+    monkeypatch.setattr(ModelOptimizer, "step", mock.Mock(side_effect=torch.OutOfMemoryError))
+    with pytest.raises(RunError, match="the same command resumes"):
         nmt.finetune(settings(tmp_path))
 
 

@@ -244,6 +244,6 @@ def test_imported_models_are_served_in_their_directions(tmp_path, kind, fields, 
 
 def test_the_pages_route_repairs_its_sentences_as_translate_does(client):
     fields = {"q": f"3. {SENTENCES[0].upper()} 😀", "source": "en", "target": "de"}
-    text = client.post("/translate", fields)["translatedText"]
+    text = client.send("/translate", fields).json["translatedText"]
     assert text.isupper() and text.startswith("3. ") and text.endswith("😀")
-    assert client.post("/sentences", fields)["text"] == text
+    assert client.send("/sentences", fields).json["text"] == text

@@ -78,3 +78,8 @@ class State:
         self.num_bad_validations += 1
         if self.num_bad_validations % 2 == 0:
             self.plateaus += 1
+
+    def record_calibration(self, options: dict[str, Any], scores: dict[str, float]) -> None:
+        if self.start_scores == self.best_scores:  # training never beat the starting weights
+            self.start_scores = scores
+        self.calibration, self.best_scores = options, scores

@@ -24,14 +24,22 @@ _TOKENIZERS = {
 }
 
 
-def bleu(texts: Texts) -> Measurement:
+def _bleu_metric(texts: Texts) -> Any:
     from sacrebleu.metrics.bleu import BLEU
 
     try:
-        metric = BLEU(tokenize=_tokenizer(texts))
+        return BLEU(tokenize=_tokenizer(texts))
     except RuntimeError:  # the ja or ko extra is not installed
-        metric = BLEU(tokenize="char")
+        return BLEU(tokenize="char")
 
+
+def bleu_length_ratio(texts: Texts) -> float:
+    """In the words that BLEU counts, against the first references."""
+    return _bleu_metric(texts).corpus_score(texts.hypotheses, [[first for first, *_ in texts.references]]).ratio
+
+
+def bleu(texts: Texts) -> Measurement:
+    metric = _bleu_metric(texts)
     # As corpora of one line, since `sentence_score` warns of a smoothing that does not touch these counts.
     lines = (metric.corpus_score([output], [[text] for text in references]) for output, references in texts.pairs())
     rows = [[line.sys_len, line.ref_len, *line.counts, *line.totals] for line in lines]
@@ -39,7 +47,7 @@ def bleu(texts: Texts) -> Measurement:
     def score_of(sums: list[float]) -> float:
         output_length, reference_length, *ngrams = map(int, sums)
         matches, totals = ngrams[: metric.max_ngram_order], ngrams[metric.max_ngram_order :]
-        return BLEU.compute_bleu(matches, totals, output_length, reference_length, metric.smooth_method).score
+        return metric.compute_bleu(matches, totals, output_length, reference_length, metric.smooth_method).score
 
     return Measurement.of_sums(rows, score_of, _signature(metric, texts))
 

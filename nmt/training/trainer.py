@@ -20,7 +20,6 @@ from nmt.planning.plan import Plan
 from nmt.runtime.distributed import Cluster
 from nmt.runtime.randomness import fold_in
 from nmt.runtime.seeding import seed_torch
-from nmt.training.calibration import Options
 from nmt.training.callbacks.base import CallbackList, Run
 from nmt.training.engine import Engine
 from nmt.training.saving import Saver, diverged, save_shards
@@ -238,23 +237,18 @@ class Trainer:
 
     def calibrate_search(self) -> None:
         """For the best weights. What a sample of the dev sets suggests must hold on the whole."""
-        state, options = self.state, Options()
-        if state.calibration is not None:
-            return
-        if self.validator.can_calibrate:
+        state, minutes = self.state, self.plan.recipe.budget.minutes
+        if state.calibration is None and self.validator.can_calibrate:
             if state.step > self._saved_step:
                 self.save()
-            model = self.engine.model if state.best_step == state.step else self.saved_best_model()
-            seconds = 60 * self.plan.recipe.budget.minutes
-            share = CALIBRATION_TRIAL_SHARE * seconds / max(state.validation_seconds, 1e-3) if seconds else 1
-            if model and (options := self.validator.calibration(model, share, self.raise_if_signalled)):
-                scores = self.validator(model, self.micro_batch_tokens, options).scores
-                if all(scores[name] >= state.best_scores[name] for name in ("dev_bleu", "dev_chrf")):
-                    state.start_scores = scores if state.start_scores == state.best_scores else state.start_scores
-                    state.best_scores = scores
-                else:
-                    options = {}
-        state.calibration = options
+            share = CALIBRATION_TRIAL_SHARE * 60 * minutes / max(state.validation_seconds, 1e-3) if minutes else 1
+            if model := (self.engine.model if state.best_step == state.step else self.saved_best_model()):
+                for options in self.validator.calibrations(model, share, self.raise_if_signalled):
+                    scores = self.validator(model, self.micro_batch_tokens, options).scores
+                    if all(scores[name] >= state.best_scores[name] for name in ("dev_bleu", "dev_chrf")):
+                        state.record_calibration(options, scores)
+                        break
+        state.calibration = state.calibration or {}
 
     def save(self) -> None:
         state = self.state

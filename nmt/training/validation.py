@@ -21,7 +21,6 @@ from nmt.data.sources.lines import is_blank
 from nmt.data.sources.text import read_aligned
 from nmt.errors import ConfigError, UserCodeError, require_choice, user_code
 from nmt.evaluation.metrics import METRICS, evaluate
-from nmt.evaluation.texts import PIECE
 from nmt.generation.model import Model, generate_for_validation
 from nmt.models.batch import Batch
 from nmt.models.inference import optimize_for_inference
@@ -30,7 +29,7 @@ from nmt.models.trainable import merged_state_dict, merged_tensors
 from nmt.models.transformer import Transformer
 from nmt.planning.plan import Plan
 from nmt.runtime.distributed import Cluster
-from nmt.training.calibration import CHOSEN, Options, Trial, calibrated
+from nmt.training.calibration import CHOSEN, Options, Trial, candidates
 
 Metric = Callable[[list[str], list[str]], float]  # of hypotheses and references; higher is better
 
@@ -121,12 +120,12 @@ class Validator:
         characters = sum(len(line) for dev in self.sets if dev.translates for line in dev.references)
         return is_open and config.train.select_by in (None, "bleu", "chrf") and characters >= _ENOUGH_TO_CALIBRATE
 
-    def calibration(self, model: Transformer, share: float, before_trial: Callable[[], None]) -> Options:
+    def calibrations(self, model: Transformer, share: float, before_trial: Callable[[], None]) -> list[Options]:
         """On lines from all over the dev sets of translation: at most that share of them."""
         loaded, sets = self._for_inference(model, self._sharing), [dev for dev in self.sets if dev.translates]
         stride = math.ceil(max(sum(len(dev.sources) for dev in sets) / _CALIBRATION_LINES, 1 / share))
         if sum(len(line) for dev in sets for line in dev.references[::stride]) < _ENOUGH_TO_CALIBRATE:
-            return {}
+            return []
 
         def try_out(options: Options) -> Trial:
             before_trial()
@@ -135,11 +134,11 @@ class Validator:
                 pairs = [pair for pair in zip(dev.sources, dev.references, strict=True) if not is_blank(pair[1])]
                 sources, references = zip(*pairs[::stride], strict=True)
                 outputs, _ = generate_for_validation(loaded, sources, dev.direction, dev.prefix, **options)
-                scores = evaluate(outputs, references, dev.direction.target, ["bleu", "chrf"], quiet=True)
-                figures.append([*scores.values.values(), _length_ratio(outputs, references)])
+                trial = Trial.of(options, outputs, references, dev.direction.target)
+                figures.append([trial.bleu, trial.chrf, trial.length_ratio])
             return Trial(options, *np.mean(figures, axis=0).tolist())
 
-        return calibrated(try_out)
+        return candidates(try_out)
 
     def attempts_the_task(self, model: Transformer) -> bool:
         """False for a model that rambles on, as one that is only pretrained does. To score that could take an age."""
@@ -229,12 +228,6 @@ class Validator:
                 raise UserCodeError(f"Your metric {name} returned {value!r:.100}. It must return one finite number.")
             scores[name] = float(number)
         return scores
-
-
-def _length_ratio(outputs: Sequence[str], references: Sequence[str]) -> float:
-    """In characters or in words, whichever is the higher."""
-    written, wanted = ("\n".join(lines) for lines in (outputs, references))
-    return max(len(written) / len(wanted), len(PIECE.findall(written)) / max(len(PIECE.findall(wanted)), 1))
 
 
 def _check_metrics(custom: Mapping[str, Metric], select_by: str | None) -> None:

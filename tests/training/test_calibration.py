@@ -12,7 +12,7 @@ from sacrebleu import corpus_bleu, corpus_chrf
 import nmt
 from nmt.errors import Interrupted
 from nmt.training import validation
-from nmt.training.calibration import Trial, calibrated
+from nmt.training.calibration import Trial, candidates
 from tests.helpers import (
     ROOT,
     last_checkpoint,
@@ -33,19 +33,19 @@ def made_up(ratio, bleu_peak):
 
     def try_out(options):
         length = ratio * math.exp(0.1 * (options.get("length_penalty", 1) - 1))
-        return Trial(options, 20 - abs(length - bleu_peak), 40 * length, length)
+        return Trial(options, 20 - 30 * abs(length - bleu_peak), 40 * length, length)
 
     return try_out
 
 
 def test_outputs_are_lengthened_to_the_references_and_no_further():
     try_out = made_up(0.8, bleu_peak=1.5)
-    assert 0.98 <= try_out(calibrated(try_out)).length_ratio <= 1.02
+    assert 0.99 <= try_out(candidates(try_out)[0]).length_ratio <= 1.03
 
 
-@pytest.mark.parametrize(("ratio", "bleu_peak"), [(0.8, 0.8), (1.0, 1.5)], ids=["BLEU would fall", "long enough"])
+@pytest.mark.parametrize(("ratio", "bleu_peak"), [(0.8, 0.8), (1.01, 1.5)], ids=["BLEU would fall", "long enough"])
 def test_otherwise_the_search_stays_as_it_is(ratio, bleu_peak):
-    assert calibrated(made_up(ratio, bleu_peak)) == {}
+    assert candidates(made_up(ratio, bleu_peak)) == []
 
 
 @pytest.fixture
@@ -77,7 +77,7 @@ def test_the_chosen_search_is_saved_for_transformers_too_and_the_recorded_scores
 
 def test_a_run_that_is_killed_while_it_calibrates_does_so_when_it_resumes(config, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(validation, "calibrated", lambda _: 1 / 0)
+        patch.setattr(validation, "candidates", lambda _: 1 / 0)
         nmt.finetune(config())
     assert nmt.load(config().output).info.search.length_penalty == 1
     assert nmt.load(nmt.finetune(config()).folder).info.search.length_penalty > 1

@@ -155,7 +155,8 @@ def attend(
     if queries.is_cpu and length <= MAX_EAGER_QUERIES:
         if mask is None:
             mask = _cached_causal_mask(MAX_EAGER_QUERIES, queries.dtype, queries.device)[:length, :length]
-        weights = _EagerAttentionWeights.apply(queries, keys, mask, scale)
+        weigh = _EagerAttentionWeights.apply if torch.is_grad_enabled() else attention_weights
+        weights = weigh(queries, keys, mask, scale)
         return dropout(weights, dropout_p, random_bits(weights, dropout_p)) @ values
     if mask is not None:
         mask = mask.to(queries.dtype)

@@ -16,6 +16,8 @@ from nmt.models.transformer import Layer, Transformer
 from nmt.models.weights import StateDict
 from nmt.runtime.devices import DTYPES, choose_precision
 
+_SMALL_MATRIX = 2**16  # elements. To call oneDNN takes longer than such a product
+
 
 def inference_precision(
     name: InferencePrecision | None, device: torch.device, *, fast: bool, allow_fp16: bool
@@ -57,7 +59,8 @@ class FrozenLinear(nn.Module):
 
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         super().__init__()
-        self._prepacked = weight.is_cpu and _has_kernels(weight.dtype)
+        is_small = weight.dtype == torch.float32 and weight.numel() <= _SMALL_MATRIX
+        self._prepacked = weight.is_cpu and _has_kernels(weight.dtype) and not is_small
         self._weight = torch.ops.mkldnn._reorder_linear_weight(weight, 128) if self._prepacked else weight
         self._bias = bias
 

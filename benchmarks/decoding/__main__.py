@@ -80,6 +80,7 @@ class Contest:
         self.timings[name, mode] = min(timings, key=lambda timing: timing.seconds)
 
     def timed(self, name, mode, setting):
+        threads = torch.get_num_threads()
         decode = decoder(name, mode, self.arguments.device, self.folders[name], self.job | setting)
         decode([self.lines[0][:40]])
         calls = [self.lines] if self.case.batches else [[line] for line in self.lines]
@@ -88,6 +89,7 @@ class Contest:
             started = clock()
             outputs = [output for lines in calls for output in decode(lines)]
             times.append(clock() - started)
+        torch.set_num_threads(threads)  # CTranslate2 sets OpenMP's number, which is torch's too
         print(f"{name} {mode} {setting or ''}: {min(times):.2f} s", file=sys.stderr)
         return Timing(min(times), outputs, setting)
 

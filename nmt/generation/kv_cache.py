@@ -144,7 +144,11 @@ class KVCache:
         if (size := rounded(live, 1 << max(live.bit_length() - 3, 0))) < inputs:
             kept = np.sort(is_done.argsort(kind="stable")[:size])
             on_device = self._on_device(kept)
-            self._cross_attn_kv = {block: kv.index_select(1, on_device) for block, kv in self._cross_attn_kv.items()}
+            rows = self._on_device(np.stack([kept, inputs + kept]))
+            for block, kv in self._cross_attn_kv.items():  # on a CPU, far quicker than to select along dimension 1
+                self._cross_attn_kv[block] = functional.embedding(rows, kv.view(2 * inputs, -1)).unflatten(
+                    2, kv.shape[2:]
+                )
             self._cross_attn_mask = self._cross_attn_mask[on_device]
             self._inputs = np.searchsorted(kept, self._inputs)
             self._compact(kept)

@@ -22,7 +22,7 @@ _BATCH_ROWS, _BATCH_LOGITS = {"cpu": 1024, "cuda": 4096}, {"cpu": 2**24, "cuda":
 _INT8_LOGITS = 2**21  # those kernels cost so little to call that it pays to stay in cache
 _BATCH_SOURCE_TOKENS = {"cpu": 8192, "cuda": 65536}
 _CPU_BYTES = 2**32  # if every output ran to the length limit; a GPU gives half of what it has free
-_ROWS_PER_THREAD = 24  # with fewer, threads do better to share each matmul
+_ROWS_PER_THREAD = 8  # with fewer, threads do better to share each matmul
 
 
 def search_in_batches(

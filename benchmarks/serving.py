@@ -21,7 +21,7 @@ from benchmarks.common import NMT, options, report
 from nmt.data.sources.text import read_lines
 from nmt.runtime.tuning import loading_for_good
 
-MEMORY_READINGS = 10
+BEAM, MEMORY_READINGS = 4, 10
 
 
 def main():
@@ -33,7 +33,7 @@ def main():
     parser.add_argument("--fast", action="store_true")
     arguments = parser.parse_args()
     lines = list(read_lines(str(arguments.corpora / "multi30k" / "dev.en.gz")))[: arguments.sentences]
-    flags = [arguments.model, "--device", arguments.device, *["--fast"] * arguments.fast]
+    flags = [arguments.model, "--beam", str(BEAM), "--device", arguments.device, *["--fast"] * arguments.fast]
 
     command = [*NMT, "generate", *flags, "--from", "en", "--to", "de"]
     written = subprocess.run(command, input="\n".join(lines), capture_output=True, encoding="utf-8", check=True)
@@ -42,7 +42,7 @@ def main():
     nmt.tune_process()
     with loading_for_good():
         model = nmt.load(arguments.model, device=arguments.device, fast=arguments.fast)
-    model.generate(lines[: arguments.clients], "en", "de")
+    model.generate(lines[: arguments.clients], "en", "de", beam=BEAM)
     sizes = {"The whole file": len(lines), f"{arguments.clients} sentences at a time": arguments.clients}
     before = {name: batch_rates(model, lines, size) for name, size in sizes.items()}
     load = under_load(flags, lines, arguments.clients, arguments.requests)
@@ -71,7 +71,7 @@ def batch_rates(model, lines, size):
     """Sentences a second, by the clock and by CPU time."""
     started, cpu_started = time.perf_counter(), time.process_time()
     for first in range(0, len(lines), size):
-        model.generate(lines[first : first + size], "en", "de")
+        model.generate(lines[first : first + size], "en", "de", beam=BEAM)
     return len(lines) / (time.perf_counter() - started), len(lines) / (time.process_time() - cpu_started)
 
 

@@ -85,7 +85,12 @@ def _worst_micro_batch(plan: Plan, tokens: int) -> Examples:
     source = max(min(corpus.report.longest_source * times, limit) for corpus, times in zip(corpora, grows, strict=True))
     count = max(tokens // max(source, *(corpus.report.longest_target for corpus in corpora)), 1)
     target = min(min(plan.recipe.batch.tokens or tokens, tokens) // count + 1, limit)
-    return Examples(*(Ragged(np.zeros(count * n, np.int64), np.full(count, n)) for n in (source, target, target)))
+    sources, targets = np.full(count, source), np.full(count, target)
+    rests = tokens - count * source, min(plan.recipe.batch.tokens or tokens, tokens) - count * target
+    if max(rests) > 0:  # one more example, with what room is left
+        sources = np.append(sources, np.clip(rests[0], 1, source))
+        targets = np.append(targets, np.clip(rests[1], 1, target))
+    return Examples(*(Ragged(np.zeros(lengths.sum(), np.int64), lengths) for lengths in (sources, targets, targets)))
 
 
 def _sample_updates(plan: Plan, cluster: Cluster) -> list[Examples]:

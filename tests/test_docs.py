@@ -56,4 +56,4 @@ def test_links_lead_to_files_and_headings(path):
         assert (path.parent / file).exists(), file
         if anchor:
             headings = re.findall(r"^#+ (.*)", (path.parent / file).read_text("utf-8"), re.MULTILINE)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            assert anchor in [heading.lower().replace(" ", "-").replace(",", "") for heading in headings]

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from nmt.data.alignment.hmm import HmmAligner, padded
 from nmt.data.alignment.model1 import MAX_LINE_UNITS, Pairs
 from nmt.data.cache import Cache
-from nmt.data.checks.subwords import Subwords
+from nmt.data.checks.subwords import Subwords, subwords_of
 from nmt.data.corpus import SOURCE_LENGTH, SOURCE_START, TARGET_LENGTH, TARGET_START, Corpus
 from nmt.ragged import Ints, Ragged, positions_of
 from nmt.runtime.randomness import fold_in, hashes
@@ -49,7 +49,7 @@ class PhraseTable:
         spans = corpus.spans + after_prefix
         lengths = spans[:, [SOURCE_LENGTH, TARGET_LENGTH]]
         aligned = np.flatnonzero((lengths.min(1) > 0) & (lengths.max(1) + self.prefix_length <= MAX_LINE_UNITS))
-        rows, phrases = _extracted(self.texts(spans[aligned]), Subwords(corpus.source.tokenizer))
+        rows, phrases = _extracted(self.texts(spans[aligned]), subwords_of(corpus.source.tokenizer))
         rows, phrases[:, SOURCE_START] = aligned[rows], phrases[:, SOURCE_START] + self.prefix_length
 
         is_short = phrases[:, REPLACEABLE] == 1

@@ -40,7 +40,7 @@ class Subwords:
         return per_line(self._letters[lines.ids], lines.lengths) + SHORT_LINE
 
 
-_subwords_of = functools.lru_cache(2)(Subwords)  # Marian has a tokenizer for each side
+subwords_of = functools.lru_cache(2)(Subwords)  # Marian has a tokenizer for each side
 
 
 class Side:
@@ -48,7 +48,7 @@ class Side:
 
     def __init__(self, store: TokenStore, prefix: str = "", limit: int | None = None) -> None:
         self.store, self.lines = store, min(store.lines, limit or store.lines)
-        self.subwords = _subwords_of(store.tokenizer)
+        self.subwords = subwords_of(store.tokenizer)
         self._prefix_tokens = prefix_length(prefix, store.tokenizer)
 
     def read(self, first: int, count: int) -> Ragged:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import regex
 
-from nmt.data.checks.subwords import Subwords
+from nmt.data.checks.subwords import subwords_of
 from nmt.data.spec import CorpusSpec
 from nmt.data.transforms.base import Pairs, Rooms
 from nmt.data.transforms.spans import Spans, below, draws, owners
@@ -27,7 +27,7 @@ class Names:
     """A name is a word with a capital that stands on both sides, spelt alike."""
 
     def __init__(self, corpora: Sequence[CorpusSpec], tokenizer: Tokenizer, rooms: Rooms) -> None:
-        texts, self._rooms = Subwords(tokenizer).texts, rooms
+        texts, self._rooms = subwords_of(tokenizer).texts, rooms
         self._opens, self._continues, is_short = (matching(pattern, texts) for pattern in (_OPENS, _CONTINUES, _SHORT))
         self._firsts = np.flatnonzero(self._opens & is_short)
         self._others = np.flatnonzero(self._continues & is_short & [text.islower() for text in texts])

@@ -86,7 +86,7 @@ def generate(
     name = None if input == "-" else input
     read = read_lines(name) if name else arriving_lines(cast(Any, sys.stdin.buffer), "standard input")
     lines = (Pause.PAUSE if line is None else line for line in read)
-    with line_writer(output, [name or "/dev/stdin", *[f"{terms}#1"] * bool(terms)]) as write:
+    with line_writer(output, [name or "/dev/stdin", *filter(None, [terms])]) as write:
         loaded = options.loaded(model, device, precision, fast, ensemble)
         if name:
             [source_language] = options.languages_for(loaded, (name, source_language))

@@ -28,7 +28,7 @@ def line_writer(output: str | None, inputs: list[str]) -> Iterator[Callable[[str
     from fsspec.compression import compr
     from fsspec.utils import infer_compression
 
-    from nmt.data.sources.text import files_of
+    from nmt.data.sources.names import paths_and_field
     from nmt.runtime.files import staged
 
     if not is_first_process():  # the first process writes for all
@@ -38,7 +38,7 @@ def line_writer(output: str | None, inputs: list[str]) -> Iterator[Callable[[str
         yield print_text
         return
     path = user_path(output)
-    if path.is_file() and any(path.samefile(shard.path) for name in inputs for shard in files_of(name)):
+    if path.is_file() and any(path.samefile(file) for name in inputs for file in paths_and_field(name)[0]):
         raise ConfigError(f"{output} is an input too, and would be overwritten. Choose another --output.")
     if path.is_dir() or output.endswith(("/", os.sep)):
         raise ConfigError(f"{output} is a folder. Name a file for --output.")

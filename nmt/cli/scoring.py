@@ -75,7 +75,7 @@ def evaluate(
     texts = {role: [row[index] for row in lines] for index, role in enumerate(files)}
     references = [[text for v in row[len(files) :] for text in ([v] if isinstance(v, str) else v)] for row in rows]
     language, sources, truncated = target_language or language_of(reference[0]), texts.get("sources"), None
-    shows_copying, inputs = True, [*files.values(), *reference, *[f"{terms}#1"] * bool(terms)]
+    shows_copying, inputs = True, [*files.values(), *reference, *filter(None, [terms])]
 
     with ExitStack() as stack:  # a file that cannot be written is refused before any time is spent
         write_report = stack.enter_context(line_writer(report, inputs)) if report else None

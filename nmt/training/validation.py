@@ -122,10 +122,11 @@ class Validator:
 
     def calibrations(self, model: Transformer, share: float, before_trial: Callable[[], None]) -> list[Options]:
         """On lines from all over the dev sets of translation: at most that share of them."""
-        loaded, sets = self._for_inference(model, self._sharing), [dev for dev in self.sets if dev.translates]
+        sets = [dev for dev in self.sets if dev.translates]
         stride = math.ceil(max(sum(len(dev.sources) for dev in sets) / _CALIBRATION_LINES, 1 / share))
         if sum(len(line) for dev in sets for line in dev.references[::stride]) < _ENOUGH_TO_CALIBRATE:
             return []
+        loaded = self._for_inference(model, self._sharing)
 
         def try_out(options: Options) -> Trial:
             before_trial()

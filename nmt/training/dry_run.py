@@ -84,9 +84,10 @@ def _worst_micro_batch(plan: Plan, tokens: int) -> Examples:
     grows = [2 if corpus.spec.noise or plan.transforms or plan.augmented else 1 for corpus in corpora]
     source = max(min(corpus.report.longest_source * times, limit) for corpus, times in zip(corpora, grows, strict=True))
     count = max(tokens // max(source, *(corpus.report.longest_target for corpus in corpora)), 1)
-    target = min(min(plan.recipe.batch.tokens or tokens, tokens) // count + 1, limit)
+    target_tokens = min(plan.recipe.batch.tokens or tokens, tokens)
+    target = min(target_tokens // count + 1, limit)
     sources, targets = np.full(count, source), np.full(count, target)
-    rests = tokens - count * source, min(plan.recipe.batch.tokens or tokens, tokens) - count * target
+    rests = tokens - count * source, target_tokens - count * target
     if max(rests) > 0:  # one more example, with what room is left
         sources = np.append(sources, np.clip(rests[0], 1, source))
         targets = np.append(targets, np.clip(rests[1], 1, target))

@@ -137,7 +137,7 @@ def _training_text(
 
 
 def _kept_literals(sources: Sequence[str], targets: Sequence[str]) -> tuple[str, ...]:
-    """All kinds but those that the targets often spell otherwise or leave out, as where they have other digits."""
+    """All kinds but those that the targets often spell otherwise or leave out, as where numbers are spelt out."""
     seen, lost = Counter[str](), Counter[str]()
     for source, target in zip(sources, targets, strict=True):
         if literals := literals_in(source):

@@ -34,6 +34,8 @@ def beyond_transformers(info: ModelInfo) -> list[str]:
     searches = [info.search_for(direction.task) for direction in directions]
     forms = " or ".join(sorted({text.source.form for text in texts}))
     kinds = " or ".join(dict.fromkeys(kind for text in texts for kind in text.literals))
+    cases = "capitals" if info.imported else "capitals or Title Case"
+    translates = any(direction.source != direction.target for direction in directions)
     facts = {
         f"It spells the input as the training text was: in Unicode form {forms}, with single spaces, and without "
         "invisible characters that training did not use.": True,
@@ -43,8 +45,7 @@ def beyond_transformers(info: ModelInfo) -> list[str]:
         "It copies the number or bullet that leads a sentence.": any(
             text.single_sentences and text.copies_letterless for text in texts
         ),
-        "It gives the words of an input in capitals or Title Case their usual case, and answers capitals in "
-        "capitals.": any(direction.source != direction.target for direction in directions),
+        f"It gives the words of an input in {cases} their usual case, and answers capitals in capitals.": translates,
         f"Where an output loses one of the input's {kinds}, it translates again with a stand-in, "
         "and puts that back.": bool(kinds),
         "It raises the output's length limit for an input longer than those in training.": any(

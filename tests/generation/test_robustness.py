@@ -6,6 +6,7 @@ import pytest
 
 import nmt
 from nmt.generation.casing import truecased
+from nmt.generation.description import beyond_transformers
 from nmt.generation.literals import StandIns, literals_in, lost_in
 from nmt.models.training_text import LITERAL_KINDS
 from tests.helpers import ROOT, lines_of, own_pair, pair, settings
@@ -28,6 +29,14 @@ def test_capitals_and_title_case_get_the_translation_of_ordinary_text(model):
     for lines, wanted in ((capitals, map(str.upper, expected)), (map(str.title, LINES), expected)):
         assert sum(map(str.__eq__, model.generate(lines), wanted)) >= 8
     assert not {*map(str.upper, model.generate(capitals, split=False, max_length=20))} & {*map(str.upper, expected)}
+
+
+@pytest.mark.parametrize("imported", [False, True])
+def test_the_card_says_whether_title_case_is_recased(model, imported):
+    model = nmt.Model(model.transformer, replace(model.info, imported=imported), model.cluster)
+    titles = [line.title() for line in LINES[:3]]
+    is_recased = model.generate(titles, max_length=20) != model.generate(titles, max_length=20, split=False)
+    assert ("Title Case" in " ".join(beyond_transformers(model.info))) == is_recased
 
 
 def test_a_model_that_was_trained_on_capitals_reads_them_as_they_are(tmp_path):

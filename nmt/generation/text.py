@@ -121,7 +121,8 @@ class TextGenerator:
 
         info, texts = self.sequences.info, list(typed)
         if self.split and self.direction.source != self.direction.target:
-            texts = truecased(typed, info.tokenizer, self.direction.source, titles=not info.imported)
+            lower_case = self.training_text.lower_case_words
+            texts = truecased(typed, info.tokenizer, self.direction.source, lower_case, titles=not info.imported)
         drafts = self._with_literals(texts, keys, guides)
         for draft, text, as_typed, guide in zip(drafts, texts, typed, guides, strict=True):
             if text != as_typed and is_in_capitals(as_typed) and guide == Guide():

@@ -1,7 +1,9 @@
 """What a model's training text was like in one direction, so that its input can be made like that too."""
 
+from base64 import b64decode, b64encode
 from dataclasses import dataclass
 
+import numpy as np
 import regex
 
 from nmt.runtime.formats import Record
@@ -25,8 +27,10 @@ class TrainingText:
     copies_letterless: bool  # a line such as "42" is its own output
     literals: tuple[str, ...] = ()  # the LITERAL_KINDS that an output repeats from its input
     long_line: int = 300  # characters that 99% of sources stay within
+    lower_case_words: frozenset[int] = frozenset()  # CRC-32s, for sources with many names
 
     def to_record(self) -> Record:
+        words = b64encode(np.array(sorted(self.lower_case_words), "<u4").tobytes()).decode()
         return {
             "source": _spelling_record(self.source),
             "target": _spelling_record(self.target),
@@ -34,7 +38,7 @@ class TrainingText:
             "copies_letterless": self.copies_letterless,
             "literals": list(self.literals),
             "long_line": self.long_line,
-        }
+        } | ({"lower_case_words": words} if words else {})
 
     @classmethod
     def from_record(cls, record: Record) -> "TrainingText":
@@ -45,6 +49,7 @@ class TrainingText:
             copies_letterless=record["copies_letterless"],
             literals=tuple(record["literals"]),
             long_line=record["long_line"],
+            lower_case_words=frozenset(np.frombuffer(b64decode(record.get("lower_case_words", "")), "<u4").tolist()),
         )
 
 

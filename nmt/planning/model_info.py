@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from nmt.config.tasks import TASKS, TaskName
 from nmt.data.corpus import SOURCE_LENGTH, SOURCE_START, TARGET_LENGTH, TARGET_START, Corpus
 from nmt.data.spec import directions_of, prefixes_of
 from nmt.errors import ConfigError, suggestion
+from nmt.generation.casing import has_many_names, lower_case_words
 from nmt.generation.literals import literals_in, lost_in
 from nmt.generation.sentences import split_sentences
 from nmt.models.config import TransformerConfig
@@ -30,6 +31,7 @@ from nmt.tokenizer.wrapper import Tokenizer
 
 # Examples sampled: for each direction, and over all of them as far as that leaves each its minimum.
 _MIN_SAMPLE, _MAX_SAMPLE, _TOTAL_SAMPLE = 100, 1000, 8000
+_SAMPLE_FOR_WORDS = 20  # times as many
 _SAMPLED_TOKENS = 256  # from the beginning of each
 _MIN_TO_RELEARN = 2000  # examples from which on a model is trusted to change a habit, such as that of single sentences
 _LETTERLESS_SHARE = 0.02  # a model that rewrites this share of its lines though they have no letters is meant to
@@ -60,8 +62,12 @@ def describe_model(
     }
 
     size = min(max(_TOTAL_SAMPLE // len(directions), _MIN_SAMPLE), _MAX_SAMPLE)
-    samples = {d: _sample([corpus for corpus in corpora if corpus.direction == d], size) for d in directions}
-    measured = {d: _training_text(d, sample, tokenizer, start) for d, sample in samples.items()}
+    samples, measured = {}, {}
+    for direction in directions:
+        own = [corpus for corpus in corpora if corpus.direction == direction]
+        samples[direction] = sample = _sample(own, size)
+        words = _lower_case_words(own, sample, start)
+        measured[direction] = replace(_training_text(direction, sample, tokenizer, start), lower_case_words=words)
     prefixes = {**(start.prefixes if start else {}), **prefixes_of([corpus.spec for corpus in corpora])}
     return ModelInfo(
         config,
@@ -134,6 +140,17 @@ def _training_text(
         literals=_kept_literals(sources, targets) if TASKS[direction.task].aligns and copies_letterless else (),
         long_line=int(np.percentile(list(map(len, sources)), 99)),
     )
+
+
+def _lower_case_words(corpora: Sequence[Corpus], sample: _Sample, start: ModelInfo | None) -> frozenset[int]:
+    """None where the list would lack many words that the model knows, and so make names of them."""
+    direction = corpora[0].direction
+    if direction.source == direction.target or (start and start.imported):
+        return frozenset()
+    earlier = start.training_text(direction).lower_case_words if start else frozenset()
+    if sample.examples < _MIN_TO_RELEARN or not has_many_names(sample.sources):
+        return earlier
+    return earlier | lower_case_words(_sample(corpora, _SAMPLE_FOR_WORDS * len(sample.sources)).sources)
 
 
 def _kept_literals(sources: Sequence[str], targets: Sequence[str]) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """Capitals, Title Case, and the links, emoji and numbers that a translation must repeat."""
 
 from dataclasses import replace
+from itertools import product
 
 import pytest
 
@@ -123,3 +124,16 @@ def test_numbers_are_repeated_only_where_the_training_text_did_so(tmp_path, writ
     targets = [f"Es hat {written.format(number)} Beine." for number in range(101, 140)]
     info = nmt.load(nmt.finetune(settings(tmp_path / "run", train=[own_pair(tmp_path, sources, targets)])).folder).info
     assert info.training_text(info.directions[0]).literals == kinds
+
+
+@pytest.mark.parametrize(("spelt", "expected"), [(str.title, "Then Zukuzu"), (str.lower, "Then zukuzu")])
+def test_a_new_word_in_capitals_is_taken_for_a_name_where_rare_words_are_names(tmp_path, spelt, expected):
+    rare = ("".join(syllables) for syllables in product(["ka", "ko", "mi", "mu", "ta", "te", "ri"], repeat=4))
+    sources = [f"Then {spelt(word)} sees a dog." for word in rare] + ["Then a quokka sees the UN."]
+    corpus = own_pair(tmp_path, sources, [f"Dann {line[5:-7]}" for line in sources])
+    folder = nmt.finetune(settings(tmp_path / "run", train=[corpus])).folder
+    info = nmt.load(folder).info
+    words = info.training_text(info.directions[0]).lower_case_words
+    [recased] = truecased(["THEN ZUKUZU SEES A QUOKKA."], info.tokenizer, "en", words, titles=True)
+    assert recased == f"{expected} sees a quokka."
+    assert "quokka" not in (folder / "model" / "nmt.json").read_text()

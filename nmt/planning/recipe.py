@@ -97,7 +97,7 @@ def choose_recipe(
     has_batch = stated_batch != BatchSize()
 
     batch = stated_batch if has_batch else _batch_size(corpora, device, start.imported)
-    augment = stated_or(config.data.augment, _augmentations(start))
+    augment = stated_or(config.data.augment, [] if config.model.lora_rank else _augmentations(start))
     budget = stated_budget if stated_budget != Budget() else Budget(epochs=_epochs(start, batch, augment))
     forecast = Forecast(corpora, shares, budget, flops, earlier_steps, start.teacher)
     if not (start.model or requested_sizes(config.model).keys() & PRESETS["tiny"].keys()):
@@ -141,10 +141,10 @@ def _batch_size(corpora: Corpora, device: torch.device, imported: bool) -> Batch
 
 
 def _augmentations(start: StartingPoint) -> list[Augmentation]:
-    """For a new translator. A starting model must keep what it knows, and a teacher may know nothing of such text."""
+    """For a model that is new to the task. Any other must keep what it knows, and a teacher may not know such text."""
     corpora = start.corpora.train
     applies = [corpus.spec.can_be_augmented for corpus in corpora]
-    if start.has_init or start.teacher or not any(applies) or start.corpora.examples > AUGMENTED_PAIRS:
+    if start.may_know_the_task or start.teacher or not any(applies) or start.corpora.examples > AUGMENTED_PAIRS:
         return []
     is_small = all(applies) and start.corpora.examples <= MIXED_PAIRS * len({corpus.direction for corpus in corpora})
     # The alignment of a pair that a user's transform has changed is unknown.

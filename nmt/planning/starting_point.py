@@ -34,18 +34,19 @@ class StartingPoint:
         """Pretrained elsewhere, at a scale that calls for gentle training whatever the task."""
         return bool(self.model and self.model.info.imported)
 
-    @cached_property
-    def familiarity(self) -> float:
-        """From 0, for a model that is untrained, only pretrained or lost in this domain, to 1 for one at home in it.
-
-        A model's records say whether it was trained for the task; how well it does on this data is measured.
-        Imported models may know a task without any record.
-        """
+    @property
+    def may_know_the_task(self) -> bool:
+        """A model's records say whether it was trained for it. Imported models may know a task without any record."""
         corpora = self.corpora.train
         main = [corpus for corpus in corpora if not corpus.spec.task.auxiliary] or corpora
         if not (self.model and self.has_init):
-            return 0.0
-        if not (self.imported or any(c.direction in self.model.info.directions for c in main)):
+            return False
+        return self.imported or any(corpus.direction in self.model.info.directions for corpus in main)
+
+    @cached_property
+    def familiarity(self) -> float:
+        """From 0, for a model that is untrained, only pretrained or lost in this domain, to 1 for one at home in it."""
+        if not self.may_know_the_task:
             return 0.0
         share = (_UNFAMILIAR_ABOVE - self.relative_loss) / (_UNFAMILIAR_ABOVE - _FAMILIAR_BELOW)
         return round(min(max(share, 0), 1), 1)

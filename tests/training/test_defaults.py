@@ -34,6 +34,15 @@ def test_a_new_translator_of_few_pairs_mixes_their_phrases_and_then_needs_less_d
     assert chosen("data.augment=[]").train.epochs == 20
 
 
+def test_a_model_that_is_only_pretrained_or_new_to_the_direction_learns_as_a_new_one_does(trained, tmp_path):
+    pretrained = nmt.pretrain(settings(tmp_path, train=[{"text": str(DATA / "mono.en")}])).folder
+    backwards = dict(zip(("target", "source"), pair("train").values(), strict=True))
+    for model in (pretrained, trained):
+        config = chosen(f"model.init={model}", train=[backwards])
+        assert (config.data.augment, config.train.epochs) == (["phrases", "names", "typos"], 60)
+    assert chosen(f"model.init={trained}", "model.lora_rank=2", train=[backwards]).data.augment == []
+
+
 def test_minutes_buy_more_on_a_faster_machine():
     slow, fast = (chosen("train.minutes=1", flops=flops) for flops in (1e10, 1e12))
     assert slow.model.dropout < fast.model.dropout
@@ -97,4 +106,4 @@ def test_a_model_that_already_does_the_task_is_fine_tuned_gently_but_not_where_i
         return nmt.inspect({"model": {"init": trained}, "data": {"train": [corpus]}}).plain
 
     assert "3 epochs; muon at lr 0.0001," in recipe(pair("test"))
-    assert "20 epochs; muon at lr 0.01," in recipe(pair("test") | {"target_language": "fr"})
+    assert "60 epochs; muon at lr 0.01," in recipe(pair("test") | {"target_language": "fr"})

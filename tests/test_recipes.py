@@ -22,6 +22,8 @@ SETS |= {
     "mafand/bam": "fr bam",
     "mafand/wol": "fr wol",
     "mafand/yor": "en yor",
+    "sorbian": "hsb de",
+    "lower_sorbian": "dsb de",
 }
 BRIEFLY = """#!/usr/bin/env bash
 case "$*" in
@@ -39,11 +41,12 @@ def recipe(tmp_path_factory):
     folder, (sources, targets) = tmp_path_factory.mktemp("recipes"), map(lines_of, pair("dev").values())
     for name, codes in SETS.items():
         (folder / name).mkdir(parents=True)
-        start = 12 if name.endswith("mono") else 0  # or it would all be dev sentences
+        start = 12 if name in ("multi30k_mono", "sorbian") else 0  # or it would all be dev sentences
         for index, code in enumerate(codes.split()):
             text = "".join(f"{line}\n" for line in (targets if index else sources)[start : start + 12])
             for split in ("train", "dev", "test"):
                 (folder / name / f"{split}.{code}.gz").write_bytes(gzip.compress(text.encode()))
+    (folder / "lower_sorbian" / "mono.dsb.gz").write_bytes((folder / "multi30k_mono" / "train.en.gz").read_bytes())
     records = "".join(json.dumps({"references": [line]}) + "\n" for line in targets[:12])
     (folder / "scitldr" / "test.jsonl.gz").write_bytes(gzip.compress(records.encode()))
     (folder / "samsum").mkdir()
@@ -53,7 +56,8 @@ def recipe(tmp_path_factory):
     save_family(folder / "bart", "bart")
     tiny = " ".join(f"model.{name}={size}" for name, size in TINY.items())
     backwards = dict(zip(("target", "source"), pair("train").values(), strict=True))
-    reverse = nmt.finetune(settings(folder / "reverse", "train.steps=60", train=[backwards])).folder
+    both = [backwards, backwards | {"target_language": "dsb"}]
+    reverse = nmt.finetune(settings(folder / "reverse", "train.steps=60", train=both)).folder
     (folder / "nmt").write_text(
         BRIEFLY.format(bart=folder / "bart", reverse=reverse, tiny=tiny, python=python(warm=True))
     )
@@ -76,6 +80,7 @@ def recipe(tmp_path_factory):
         ("multi30k distillation terms", 7),
         ("ensemble", 4),
         ("mafand", 6),
+        ("sorbian lower_sorbian", 5),
         ("multi30k_pretrained multi30k_5k", 5),
         ("multi30k_multilingual", 3),
         ("ten_minutes", 2),
